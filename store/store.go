@@ -1,0 +1,108 @@
+// Package store defines what kasket needs from a cache server.
+//
+// A store is deliberately dumb: it runs batches of simple operations and says
+// who it is. The protocol that keeps reads fresh is written once, above it.
+// Package storetest checks an implementation against this contract.
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+)
+
+// Store holds kasket's tokens, fences and entries. It is safe for concurrent use.
+//
+// A store may lose any key at any time. It must never show a value again after
+// it acknowledged its deletion, unless its ID has changed.
+type Store interface {
+	// Do runs ops and fills in their results. Operations whose keys share a
+	// [Tag] run on one node, in order. Each is sent at most once: a retry
+	// could bring back a token that a writer has deleted since. After an error
+	// any of them may have run, and the results mean nothing. Do returns by
+	// the deadline of ctx, and does not keep ops.
+	//
+	// The id names the data that answered. It is the same in every process
+	// that reaches this store, differs between stores, and changes whenever
+	// deleted data could reappear, as after a failover or a restart from a
+	// snapshot. An empty batch only asks for the id.
+	Do(ctx context.Context, ops []Op) (id string, err error)
+
+	// Close releases the store's connections and goroutines.
+	Close() error
+}
+
+// Op is one operation of a batch.
+type Op struct {
+	Kind Kind
+	// Found is the result of Get and Held.
+	Found bool
+	// Key is at most 200 bytes of printable ASCII, without spaces.
+	Key string
+	// Value is arbitrary bytes. Get and GetOrSet put their result here.
+	Value string
+	// TTL is positive for Set, GetOrSet and Hold.
+	TTL time.Duration
+}
+
+// Kind says what an [Op] does.
+type Kind uint8
+
+// The operations. Hold, Held and Release work on fences, whose keys the other
+// kinds never touch.
+const (
+	// Get reads the key into Value and Found.
+	Get Kind = iota
+	// Set stores Value for at most TTL. A store may drop a value that is too
+	// large for it, or whose TTL is too short for it, and report success.
+	Set
+	// GetOrSet stores Value if the key is absent, and leaves in Value what the
+	// key then holds, or "" if it is already gone again. The key lasts about
+	// TTL from now if the store can extend it without writing the value again.
+	GetOrSet
+	// Delete removes the key, if it is there.
+	Delete
+	// Hold adds the writer named by Value to the fence for at least TTL, or
+	// extends its hold. A full store returns an error.
+	Hold
+	// Held reports in Found whether any writer holds the fence.
+	Held
+	// Release removes the writer named by Value from the fence, and no other.
+	// A store that cannot do that safely does nothing and lets the hold lapse.
+	Release
+)
+
+// Tag returns the part of key between its first pair of braces, which decides
+// the key's node, or the whole key if it has none.
+func Tag(key string) string {
+	if _, rest, ok := strings.Cut(key, "{"); ok {
+		if tag, _, ok := strings.Cut(rest, "}"); ok && tag != "" {
+			return tag
+		}
+	}
+	return key
+}
+
+// ErrNodeDown is wrapped by the errors of a store that has lost some nodes and
+// skips them by itself. kasket keeps using such a store for its other nodes,
+// whereas any other run of errors makes it skip the whole store for a while.
+var ErrNodeDown = errors.New("store node is down")
+
+// Inspector is a [Store] that can describe its nodes, for Cache.Status.
+type Inspector interface {
+	Nodes(ctx context.Context) []Node
+}
+
+// Node describes one server of a store. Figures that it does not tell are zero.
+type Node struct {
+	// Address never holds credentials.
+	Address string
+	Version string
+	// Err is nil if the node answered.
+	Err error
+	// Bytes is the memory in use, and MaxBytes its limit.
+	Bytes, MaxBytes int64
+	// Evictions and Expirations count keys since the node started.
+	Evictions, Expirations int64
+}
