@@ -1,0 +1,17 @@
+GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.PHONY: test lint bench soak
+
+# Go's test cache cannot see a change in the servers, hence -count=1.
+test:
+	scripts/with-servers go test -race -count=1 -timeout 30m ./...
+
+lint:
+	go vet ./...
+	$(GOLANGCI_LINT) run ./...
+
+bench:
+	scripts/with-servers go run ./internal/bench
+
+soak:
+	KASKET_SOAK=1 scripts/with-servers go test -count=1 -run Soak -timeout 60m -v ./internal/faulttest

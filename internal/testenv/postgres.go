@@ -1,0 +1,80 @@
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// StartPostgres starts a private PostgreSQL, for a test to kill and restart.
+// Committed transactions survive both.
+func StartPostgres(t testing.TB) (*Server, Database) {
+	t.Helper()
+	bin := postgresBin(t)
+	// Not t.TempDir, whose parent another user may be unable to enter.
+	dir, err := os.MkdirTemp("", "kasket-postgres-")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	owner := unprivileged(t)
+	if owner != nil {
+		require.NoError(t, os.Chown(dir, int(owner.Uid), int(owner.Gid)))
+	}
+
+	initdb := exec.Command(filepath.Join(bin, "initdb"), "-D", "data",
+		"-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+	initdb.Dir, initdb.SysProcAttr = dir, &syscall.SysProcAttr{Credential: owner}
+	output, err := initdb.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+
+	at := func(addr string) Database {
+		return Database{Postgres, "postgres://postgres@" + addr + "/postgres?sslmode=disable"}
+	}
+	server := start(t, dir, launch{
+		path: filepath.Join(bin, "postgres"),
+		args: func(port int, _ string) []string {
+			return []string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "",
+				"-c", "fsync=off", "-c", "shared_buffers=16MB"}
+		},
+		// An immediate shutdown: like SIGKILL it needs crash recovery, but it
+		// leaves no backends behind to block the restart.
+		stop:  syscall.SIGQUIT,
+		user:  owner,
+		ready: func(addr string) error { return at(addr).exec("SELECT 1") },
+	})
+	return server, at(server.Addr)
+}
+
+func postgresBin(t testing.TB) string {
+	t.Helper()
+	if path, err := exec.LookPath("initdb"); err == nil {
+		return filepath.Dir(path)
+	}
+	// Debian keeps the server's programs off the PATH.
+	paths, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
+	if len(paths) == 0 {
+		Missing(t, "PostgreSQL is not installed")
+	}
+	return filepath.Dir(paths[len(paths)-1])
+}
+
+// unprivileged returns the user to run as in place of root, whom PostgreSQL
+// refuses, and nil for anyone else.
+func unprivileged(t testing.TB) *syscall.Credential {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	nobody, err := user.Lookup("nobody")
+	require.NoError(t, err)
+	uid, err := strconv.Atoi(nobody.Uid)
+	require.NoError(t, err)
+	gid, err := strconv.Atoi(nobody.Gid)
+	require.NoError(t, err)
+	return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
+}
