@@ -1,0 +1,167 @@
+// Package catalog reads what a database says about its tables: their columns,
+// which values they take as equal, and which other tables a write to them changes.
+package catalog
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// Catalog is a database's tables as one session sees them. Each schema is read
+// when it is first needed, and is not read again.
+type Catalog struct {
+	Session
+	*contents
+}
+
+type contents struct {
+	mu      sync.RWMutex
+	schemas map[string]schema
+	// functions holds the bodies of those that may write, by name. Overloads share one.
+	functions map[string]*function
+	// collations outlives reloads, since weights never change.
+	collations *sync.Map
+}
+
+type schema map[string]*Table
+
+type function struct {
+	source string
+	body   func() *sqltext.Statement
+}
+
+// Load reads the session's settings, its functions and its default schemas.
+func Load(ctx context.Context, q Querier, server sqltext.Server) (*Catalog, error) {
+	return load(ctx, q, server, new(sync.Map))
+}
+
+func load(ctx context.Context, q Querier, server sqltext.Server, collations *sync.Map) (*Catalog, error) {
+	session, _, err := ReadSession(ctx, q, server)
+	if err != nil {
+		return nil, err
+	}
+	c := &Catalog{session, &contents{schemas: map[string]schema{}, collations: collations}}
+	if c.functions, err = c.readFunctions(ctx, q); err != nil {
+		return nil, err
+	}
+	return c, c.loadSchemas(ctx, q, c.Schemas())
+}
+
+// Anew reads the catalog as q sees it now, sharing nothing that can change.
+func (c *Catalog) Anew(ctx context.Context, q Querier) (*Catalog, error) {
+	return load(ctx, q, c.Server, c.collations)
+}
+
+// On returns the same tables under the settings of q's own connection.
+func (c *Catalog) On(ctx context.Context, q Querier) (*Catalog, error) {
+	session, _, err := ReadSession(ctx, q, c.Server)
+	return &Catalog{session, c.contents}, err
+}
+
+// Reload reads again all that c has read. It returns c if nothing differs, and
+// otherwise the new catalog, with the tables whose cached rows may be wrong.
+func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Reach, error) {
+	c.mu.RLock()
+	old := maps.Clone(c.schemas)
+	c.mu.RUnlock()
+	next, err := c.Anew(ctx, q)
+	if err == nil {
+		err = next.loadSchemas(ctx, q, slices.Collect(maps.Keys(old)))
+	}
+	if err != nil {
+		return c, Reach{}, err
+	}
+	same := next.Session == c.Session && maps.EqualFunc(c.functions, next.functions, func(a, b *function) bool { return a.source == b.source })
+	w := next.walk(ctx, q)
+	for name, tables := range old {
+		current, _ := next.schema(ctx, q, name)
+		same = same && len(tables) == len(current)
+		for key, was := range tables {
+			now := current[key]
+			if now != nil && now.Signature == was.Signature {
+				continue
+			}
+			same = false
+			w.add(was)
+			if now != nil {
+				// Writes may have missed a new trigger or foreign key until now.
+				w.follow(now, sqltext.Target{Ops: sqltext.AnyOp}, false)
+			}
+		}
+	}
+	if same {
+		return c, Reach{}, nil
+	}
+	for name, f := range next.functions {
+		if was := c.functions[name]; was != nil && was.source != f.source {
+			w.call(name)
+		}
+	}
+	return next, w.Reach, w.err
+}
+
+// Resolve returns the table that name means, or nil if there is none.
+func (c *Catalog) Resolve(ctx context.Context, q Querier, name sqltext.Name) (*Table, error) {
+	path := []string{name.Schema}
+	if name.Schema == "" {
+		path = c.Schemas()
+	}
+	for _, schemaName := range path {
+		tables, err := c.schema(ctx, q, schemaName)
+		if t := tables[c.canonical(name.Table)]; t != nil || err != nil {
+			return t, err
+		}
+	}
+	return nil, nil
+}
+
+// Knows reports whether a schema that has been read has a table of this name.
+func (c *Catalog) Knows(schemaName, table string) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.schemas[c.canonical(schemaName)][c.canonical(table)] != nil
+}
+
+// MayWrite reports whether any of the named functions is one of the user's that may write.
+func (c *Catalog) MayWrite(calls []string) bool {
+	return slices.ContainsFunc(calls, func(name string) bool {
+		f := c.functions[name]
+		return f != nil && (f.body().ChangesRows() ||
+			slices.ContainsFunc(f.body().Calls, func(inner string) bool { return c.functions[inner] != nil }))
+	})
+}
+
+func (c *Catalog) loadSchemas(ctx context.Context, q Querier, names []string) error {
+	for _, name := range names {
+		if _, err := c.schema(ctx, q, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) schema(ctx context.Context, q Querier, name string) (schema, error) {
+	name = c.canonical(name)
+	c.mu.RLock()
+	tables, ok := c.schemas[name]
+	c.mu.RUnlock()
+	if ok || c.Server == sqltext.SQLite && name != "main" {
+		return tables, nil
+	}
+	// No lock is held meanwhile: the reader may be waiting for a connection.
+	tables, err := c.readSchema(ctx, q, name)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if first, ok := c.schemas[name]; ok {
+		return first, nil
+	}
+	c.schemas[name] = tables
+	return tables, nil
+}

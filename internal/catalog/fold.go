@@ -1,0 +1,205 @@
+package catalog
+
+import (
+	"context"
+	"database/sql/driver"
+	bin "encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"reflect"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// Plain returns the value that a driver sends for arg: nil, int64, uint64,
+// float64, bool, string, []byte or time.Time. It fails if drivers may differ.
+func Plain(arg any) (driver.Value, bool) {
+	switch v := arg.(type) {
+	case int64, string:
+		return arg, true
+	case int:
+		return int64(v), true
+	case driver.Valuer:
+	default:
+		value := reflect.Indirect(reflect.ValueOf(arg))
+		if value.CanUint() && int64(value.Uint()) < 0 {
+			return value.Uint(), true
+		}
+		// pgx sends what String returns, and other drivers the string itself.
+		if stringer, ok := arg.(fmt.Stringer); ok && value.Kind() == reflect.String && stringer.String() != value.String() {
+			return nil, false
+		}
+	}
+	value, err := driver.DefaultParameterConverter.ConvertValue(arg)
+	return value, err == nil
+}
+
+// Fold appends a form of value that is the same for all values that the column
+// takes as equal. It fails if the value's type does not match the column's. The
+// value comes from [Plain] or from the driver; q is used to learn a collation.
+//
+// Builds share guards that are named after these bytes, so they must not change.
+func (c *Column) Fold(ctx context.Context, q Querier, dst []byte, value driver.Value) ([]byte, bool) {
+	if c.equality == unknown {
+		return dst, true
+	}
+	numbers := c.equality == integer || c.equality == numeric
+	switch v := value.(type) {
+	case nil:
+		return append(dst, 0), true
+	case int64:
+		return appendInt(dst, v), numbers
+	case uint64:
+		return bin.BigEndian.AppendUint64(append(dst, 2), v), numbers
+	case bool:
+		if v {
+			return appendInt(dst, 1), numbers || c.equality == boolean
+		}
+		return appendInt(dst, 0), numbers || c.equality == boolean
+	case string:
+		// MySQL compares long strings of digits as floats, and pgx reads text for bytea as hex.
+		const exactDigits = 15
+		server := c.session.Server
+		if c.equality == integer && server == sqltext.MySQL && len(v) > exactDigits || c.equality == binary && server == sqltext.Postgres {
+			return dst, false
+		}
+		return c.foldText(ctx, q, dst, v)
+	case []byte:
+		return c.foldText(ctx, q, dst, string(v))
+	}
+	return dst, false
+}
+
+// Sorts reports whether folded values compare as the database sorts them.
+func (c *Column) Sorts() bool {
+	return c.equality == integer || c.equality == uuid && !c.session.MariaDB
+}
+
+// Distinguishes reports whether Fold tells any values apart.
+func (c *Column) Distinguishes() bool { return c.equality != unknown }
+
+// IgnoresCase reports whether a comparison with the column may ignore letter case.
+func (c *Column) IgnoresCase() bool {
+	return c.equality == caseless || c.equality == weighted || c.equality == unknown
+}
+
+// Canonical returns one spelling for folded arguments that mean the same: 7 for "7".
+func (c *Column) Canonical(value driver.Value) driver.Value {
+	switch v := value.(type) {
+	case string:
+		if c.equality == boolean {
+			return v == "true"
+		}
+		if c.equality == integer {
+			if n, err := strconv.ParseInt(v, 10, 64); err == nil {
+				return n
+			}
+		}
+	case bool:
+		if c.session.Server != sqltext.Postgres && v {
+			return int64(1)
+		} else if c.session.Server != sqltext.Postgres {
+			return int64(0)
+		}
+	}
+	return value
+}
+
+// Argument returns a stored value as an application would pass it.
+func (c *Column) Argument(stored driver.Value) driver.Value {
+	if text, ok := stored.([]byte); ok && c.equality != binary && c.session.Server == sqltext.MySQL {
+		stored = string(text)
+	}
+	return c.Canonical(stored)
+}
+
+// Selector returns the expression by which a writer reads the column of a row
+// called alias. On PostgreSQL a failed statement would cost the transaction, so
+// its type survives a migration, and with mayBeGone it survives a dropped column.
+func (c *Column) Selector(alias string, mayBeGone bool) string {
+	quote := c.session.Quote
+	switch {
+	case c.session.Server != sqltext.Postgres:
+		return quote(c.Name)
+	case mayBeGone:
+		return "(to_jsonb(" + quote(alias) + ".*) ->> E'" + strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(c.Name) + "')"
+	case c.equality == binary:
+		return quote(alias) + "." + quote(c.Name)
+	}
+	return quote(alias) + "." + quote(c.Name) + "::text"
+}
+
+func appendInt(dst []byte, n int64) []byte {
+	return bin.BigEndian.AppendUint64(append(dst, byte(2+n>>63)), uint64(n))
+}
+
+func (c *Column) foldText(ctx context.Context, q Querier, dst []byte, text string) ([]byte, bool) {
+	switch c.equality {
+	case integer:
+		if n, err := strconv.ParseInt(text, 10, 64); err == nil {
+			return appendInt(dst, n), strconv.FormatInt(n, 10) == text
+		}
+		n, err := strconv.ParseUint(text, 10, 64)
+		return bin.BigEndian.AppendUint64(append(dst, 2), n), err == nil && strconv.FormatUint(n, 10) == text
+	case boolean:
+		dst, _ = c.Fold(ctx, q, dst, text == "true")
+		return dst, text == "true" || text == "false"
+	case uuid:
+		return appendUUID(append(dst, 3), text)
+	case binary:
+		return append(append(append(dst, 3), text...), 0), true
+	case numeric:
+		if _, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil || strings.Trim(text, "0123456789+-.eE \t\r\n\f\v") == "" {
+			return dst, false
+		}
+	}
+	ok := c.session.carries(text)
+	dst, text = append(dst, 3), strings.TrimRight(text, " ")
+	switch {
+	case !ok:
+	case c.equality == exact:
+		dst = append(dst, text...)
+	case c.equality == weighted:
+		dst, ok = c.weights.append(ctx, q, dst, text)
+	default:
+		dst, ok = appendCaseless(dst, text), !strings.Contains(text, "\x00")
+	}
+	return append(dst, 0), ok
+}
+
+// carries reports whether text means the same on every MySQL connection. A
+// narrow character set turns what it lacks into "?".
+func (s *Session) carries(text string) bool {
+	switch {
+	case s.Server != sqltext.MySQL:
+		return true
+	case s.charset == "utf8mb4":
+		return utf8.ValidString(text)
+	case strings.HasPrefix(s.charset, "utf8"):
+		return !strings.ContainsFunc(text, func(r rune) bool { return r == '?' || r >= utf8.RuneError })
+	}
+	return !strings.ContainsFunc(text, func(r rune) bool { return r == '?' || r >= utf8.RuneSelf })
+}
+
+func appendUUID(dst []byte, text string) ([]byte, bool) {
+	if len(text) == 36 && text[8] == '-' && text[13] == '-' && text[18] == '-' && text[23] == '-' {
+		text = strings.ReplaceAll(text, "-", "")
+	}
+	dst, err := hex.AppendDecode(dst, []byte(text))
+	return dst, err == nil && len(text) == 32
+}
+
+// appendCaseless ignores case in any locale, the Turkish dotted and dotless i included.
+func appendCaseless(dst []byte, text string) []byte {
+	const dotAbove = '\u0307'
+	for _, r := range text {
+		if r != dotAbove {
+			dst = utf8.AppendRune(dst, unicode.ToLower(unicode.ToUpper(r)))
+		}
+	}
+	return dst
+}

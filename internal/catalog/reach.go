@@ -1,0 +1,170 @@
+package catalog
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// Reach is where a statement's changes may land, through foreign keys,
+// triggers, functions and partitions.
+type Reach struct {
+	// Tables may change in any row.
+	Tables []*Table
+	// Anything is set if every table may change.
+	Anything bool
+	// Missing is set if the statement names a table that the catalog lacks.
+	Missing bool
+
+	// Direct is the table of a simple write. It is in Tables only if rows other
+	// than the statement's own may change.
+	Direct *Table
+	// Retouched lists the columns that triggers set afterwards in the statement's own rows.
+	Retouched []string
+}
+
+// Reach follows a statement to every table that it may change.
+func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (Reach, error) {
+	w := c.walk(ctx, q)
+	w.Anything = s.Anything
+	for _, target := range s.Targets {
+		t := w.resolve(target.Name)
+		if t == nil {
+			w.Missing = true
+			continue
+		}
+		if s.Write == nil {
+			w.add(t)
+		} else {
+			w.Direct = t
+		}
+		w.follow(t, target, true)
+	}
+	for _, name := range s.Calls {
+		w.call(name)
+	}
+	return w.Reach, w.err
+}
+
+type walk struct {
+	Reach
+	resolve   func(sqltext.Name) *Table
+	functions map[string]*function
+	err       error
+
+	added   map[*Table]bool
+	called  map[string]bool
+	visited map[visit]bool
+}
+
+type visit struct {
+	table     *Table
+	ops       sqltext.Ops
+	assigned  string
+	relatives bool
+}
+
+func (c *Catalog) walk(ctx context.Context, q Querier) *walk {
+	w := &walk{functions: c.functions, added: map[*Table]bool{}, called: map[string]bool{}, visited: map[visit]bool{}}
+	w.resolve = func(name sqltext.Name) (t *Table) {
+		if w.err == nil {
+			t, w.err = c.Resolve(ctx, q, name)
+		}
+		return t
+	}
+	return w
+}
+
+func (w *walk) add(t *Table) {
+	if !w.added[t] {
+		w.added[t], w.Tables = true, append(w.Tables, t)
+	}
+}
+
+// change records that any rows of the named table may change.
+func (w *walk) change(target sqltext.Target, relatives bool) {
+	if t := w.resolve(target.Name); t == nil {
+		w.Anything = true
+	} else {
+		w.add(t)
+		w.follow(t, target, relatives)
+	}
+}
+
+// follow records what changing t in the given way sets off.
+func (w *walk) follow(t *Table, how sqltext.Target, relatives bool) {
+	if t.replaces {
+		how.Ops |= sqltext.Delete
+	}
+	v := visit{t, how.Ops, strings.Join(how.Assigned, "\x00"), relatives}
+	if w.visited[v] {
+		return
+	}
+	w.visited[v], w.Anything = true, w.Anything || t.opaque
+	for _, child := range t.children {
+		if ops := child.reaction(t, how); ops != 0 {
+			w.change(sqltext.Target{Name: child.name, Ops: ops}, true)
+		}
+	}
+	for _, trigger := range t.triggers {
+		// An update that moves a row to another partition deletes and inserts it.
+		if trigger.events&how.Ops != 0 || len(t.relatives) > 0 && how.Ops&sqltext.Update != 0 {
+			w.run(trigger.body(), t)
+		}
+	}
+	for _, name := range t.relatives {
+		if relatives {
+			w.change(sqltext.Target{Name: name, Ops: how.Ops, Assigned: how.Assigned}, false)
+		}
+	}
+}
+
+// reaction returns what happens to the referring rows when parent changes.
+func (c child) reaction(parent *Table, how sqltext.Target) (ops sqltext.Ops) {
+	if how.Ops&sqltext.Delete != 0 {
+		ops = c.onDelete
+	}
+	moves := func(column *Column) bool {
+		// A trigger that stamps updated_at must not count as changing the primary key.
+		return column == nil || column.Derived || parent.Includes(how.Assigned, column) ||
+			parent.Rewrites && !slices.Contains(parent.PrimaryKey, column)
+	}
+	if how.Ops&sqltext.Update != 0 && (how.Assigned == nil || len(c.references) == 0 || slices.ContainsFunc(c.references, moves)) {
+		ops |= c.onUpdate
+	}
+	return ops
+}
+
+// run records what the body of a function, or of a trigger on owner, changes.
+func (w *walk) run(body *sqltext.Statement, owner *Table) {
+	w.Anything = w.Anything || body.Anything
+	for _, target := range body.Targets {
+		if owner != nil && target.Name.Schema == "" {
+			target.Name.Schema = owner.Name.Schema
+		}
+		if owner != nil && owner == w.Direct && w.resolve(target.Name) == owner && owner.identifies(target.SameRow) {
+			w.Retouched = append(w.Retouched, target.Assigned...)
+			w.follow(owner, target, true)
+		} else {
+			w.change(target, true)
+		}
+	}
+	for _, name := range body.Calls {
+		w.call(name)
+	}
+}
+
+func (w *walk) call(name string) {
+	if f := w.functions[name]; f != nil && !w.called[name] {
+		w.called[name] = true
+		w.run(f.body(), nil)
+	}
+}
+
+// identifies reports whether the named columns pick one row.
+func (t *Table) identifies(names []string) bool {
+	missing := func(c *Column) bool { return !t.Includes(names, c) }
+	return slices.Contains(names, "rowid") || len(t.PrimaryKey) > 0 && !slices.ContainsFunc(t.PrimaryKey, missing)
+}

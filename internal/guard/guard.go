@@ -1,0 +1,98 @@
+// Package guard is the protocol that keeps entries fresh in a store.
+//
+// A guard stands for one value of an index, or for all of them. It has two keys:
+// a random token, and a fence that holds the writers about to commit. An entry
+// is sealed with the tokens that it was read under, and is a hit only while
+// they are still there.
+//
+// A writer holds the fence and deletes the token just before COMMIT, and deletes
+// the token again and releases the fence after it. A reader that misses takes
+// the token, then checks the fence, then reads the database. So a reader that
+// saw the old row either met the fence or holds a token that gets deleted.
+package guard
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"strings"
+
+	"github.com/zeebo/xxh3"
+)
+
+// Builds invalidate each other through these keys in a rolling deploy, so their
+// form must not change: k1:{<table><shard>}<kind><id>.
+const (
+	prefix                          = "k1:{"
+	tokenKind, fenceKind, entryKind = 't', 'f', 'e'
+	// shards is the number of tags that a table's keys are spread over. Each has
+	// its own copy of an index's guard, so that no key is hot.
+	shards = 16
+)
+
+// Space names one table's keys in a store.
+type Space string
+
+// NewSpace returns the space of a table. The parts must be the same in every process.
+func NewSpace(parts ...string) Space {
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return Space(base64.RawURLEncoding.EncodeToString(sum[:9]))
+}
+
+// Guard is one guard of a space.
+type Guard struct {
+	id    uint64
+	shard uint8
+}
+
+// Index makes the guards of one index.
+type Index uint64
+
+// NewIndex returns the Index of that name.
+func NewIndex(name string) Index { return Index(xxh3.HashString(name)) }
+
+// Value returns the guard of one folded value. Two values may share a guard.
+func (ix Index) Value(folded []byte) Guard {
+	id := xxh3.HashSeed(folded, uint64(ix))
+	return Guard{id, uint8(id % shards)}
+}
+
+// AllValues returns the copies of the guard that stands for the whole index.
+func (ix Index) AllValues() []Guard {
+	copies := make([]Guard, shards)
+	for shard := range copies {
+		copies[shard] = Guard{uint64(ix), uint8(shard)}
+	}
+	return copies
+}
+
+func (s Space) appendKey(dst []byte, shard uint8, kind byte, id []byte) []byte {
+	dst = append(append(dst, prefix...), s...)
+	dst = append(dst, "0123456789abcdef"[shard], '}', kind)
+	return base64.RawURLEncoding.AppendEncode(dst, id)
+}
+
+func (s Space) appendGuard(dst []byte, g Guard, kind byte) []byte {
+	var id [8]byte
+	binary.BigEndian.PutUint64(id[:], g.id)
+	return s.appendKey(dst, g.shard, kind, id[:])
+}
+
+func (s Space) key(g Guard, kind byte) string {
+	return string(s.appendGuard(make([]byte, 0, 32), g, kind))
+}
+
+// EntryKey returns the key of an entry that has no guard of its own.
+func (s Space) EntryKey(digest Digest) string {
+	return string(s.appendKey(nil, digest[0]%shards, entryKind, digest[:]))
+}
+
+// Digest identifies the question that an entry answers. Users choose parts of
+// the question, so it is cryptographic: a collision would serve another's rows.
+type Digest [16]byte
+
+// NewDigest returns the digest of a question.
+func NewDigest(question []byte) Digest {
+	sum := sha256.Sum256(question)
+	return Digest(sum[:16])
+}

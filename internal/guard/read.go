@@ -1,0 +1,272 @@
+package guard
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"sync"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kasket-go/kasket/store"
+)
+
+// Batch is one reader's pass over some entries of one index.
+type Batch struct {
+	// Slots holds the entries, in the order of the calls of Entry.
+	Slots []Slot
+
+	client *Client
+	space  Space
+	index  Index
+	epoch  int64
+
+	guards []Guard
+	// needs holds positions in guards; each slot has a run of them.
+	needs []int32
+	// copies holds, for each shard, the position of the index's guard plus one.
+	copies [shards]int32
+	// ops gets each slot's entry, and then each guard's token.
+	ops  []store.Op
+	keys []byte
+}
+
+// Slot is one entry of a batch.
+type Slot struct {
+	// Body is the entry's content, if Hit.
+	Body string
+	Hit  bool
+	// Fillable is set by Prepare if no writer is about to commit.
+	Fillable bool
+
+	digest   Digest
+	from, to int32
+	seal     uint64
+}
+
+// Token is a guard's token as a reader saw it.
+type Token struct{ Key, Value string }
+
+var batches = sync.Pool{New: func() any { return new(Batch) }}
+
+// NewBatch returns an empty Batch, to be given back with Release.
+func NewBatch(c *Client, s Space, ix Index) *Batch {
+	b := batches.Get().(*Batch)
+	b.client, b.space, b.index = c, s, ix
+	return b
+}
+
+// Release gives the Batch back.
+func (b *Batch) Release() {
+	clear(b.Slots)
+	clear(b.ops)
+	*b = Batch{Slots: b.Slots[:0], guards: b.guards[:0], needs: b.needs[:0], ops: b.ops[:0], keys: b.keys[:0]}
+	batches.Put(b)
+}
+
+// Need makes the next entry depend on g, and on the guard of its whole index.
+func (b *Batch) Need(g Guard) {
+	if b.copies[g.shard] == 0 {
+		b.guards = append(b.guards, Guard{uint64(b.index), g.shard})
+		b.copies[g.shard] = int32(len(b.guards))
+	}
+	b.needs = append(b.needs, b.copies[g.shard]-1, int32(len(b.guards)))
+	b.guards = append(b.guards, g)
+}
+
+// Entry adds a slot that depends on the guards needed since the last one.
+func (b *Batch) Entry(digest Digest) {
+	slot := Slot{digest: digest, to: int32(len(b.needs))}
+	if n := len(b.Slots); n > 0 {
+		slot.from = b.Slots[n-1].to
+	}
+	b.Slots = append(b.Slots, slot)
+}
+
+// Get reads the entries and their tokens in one round trip. Entries come first,
+// so those that are hits were all current at one moment.
+func (b *Batch) Get(ctx context.Context, epoch int64) (storeID string, err error) {
+	b.epoch = epoch
+	b.makeOps()
+	if storeID, err = b.client.Do(ctx, b.ops); err != nil {
+		return "", err
+	}
+	for i := range b.Slots {
+		slot := &b.Slots[i]
+		if b.ops[i].Found && b.reseal(slot) {
+			slot.Body, slot.Hit = Unseal(b.ops[i].Value, slot.seal)
+		}
+	}
+	return storeID, nil
+}
+
+// makeOps cuts all keys from one string, to allocate once.
+func (b *Batch) makeOps() {
+	for i := range b.Slots {
+		slot := &b.Slots[i]
+		b.keys = b.space.appendKey(b.keys, b.guards[b.needs[slot.from]].shard, entryKind, slot.digest[:])
+	}
+	entries := len(b.keys)
+	for _, g := range b.guards {
+		b.keys = b.space.appendGuard(b.keys, g, tokenKind)
+	}
+	keys := string(b.keys)
+	b.addGets(keys[:entries], len(b.Slots))
+	b.addGets(keys[entries:], len(b.guards))
+}
+
+func (b *Batch) addGets(keys string, n int) {
+	for width := len(keys) / n; keys != ""; keys = keys[width:] {
+		b.ops = append(b.ops, store.Op{Kind: store.Get, Key: keys[:width]})
+	}
+}
+
+func (b *Batch) token(guard int32) *store.Op { return &b.ops[len(b.Slots)+int(guard)] }
+
+// reseal computes the slot's seal, and reports whether it has all its tokens.
+func (b *Batch) reseal(slot *Slot) bool {
+	slot.seal = uint64(b.epoch) ^ binary.LittleEndian.Uint64(slot.digest[:])
+	for _, guard := range b.needs[slot.from:slot.to] {
+		token := b.token(guard)
+		if !token.Found {
+			return false
+		}
+		slot.seal = xxh3.HashStringSeed(token.Value, slot.seal)
+	}
+	return true
+}
+
+// eachGuard calls visit once for each guard that the slots need.
+func (b *Batch) eachGuard(slots []int, visit func(guard int32)) {
+	seen := make([]bool, len(b.guards))
+	for _, i := range slots {
+		for _, guard := range b.needs[b.Slots[i].from:b.Slots[i].to] {
+			if !seen[guard] {
+				seen[guard] = true
+				visit(guard)
+			}
+		}
+	}
+}
+
+// Prepare comes before the database is read for the given slots. It takes the
+// tokens, and only then checks the fences, even if the tokens were there:
+//
+//  1. a reader sees no fence;
+//  2. a writer holds the fence and deletes the token;
+//  3. the reader sets a token and fills the old row;
+//  4. the writer commits and dies. The entry stays a hit.
+func (b *Batch) Prepare(ctx context.Context, slots []int, tokenTTL time.Duration) (storeID string, err error) {
+	var guards []int32
+	b.eachGuard(slots, func(guard int32) { guards = append(guards, guard) })
+	const tokenSize = 8
+	random := make([]byte, tokenSize*len(guards))
+	_, _ = rand.Read(random) // never fails
+	ops := make([]store.Op, 2*len(guards))
+	tokens, fences := ops[:len(guards)], ops[len(guards):]
+	for i, guard := range guards {
+		tokens[i] = store.Op{Kind: store.GetOrSet, Key: b.token(guard).Key, Value: string(random[i*tokenSize:][:tokenSize]), TTL: tokenTTL}
+		fences[i] = store.Op{Kind: store.Held, Key: b.space.key(b.guards[guard], fenceKind)}
+	}
+	if storeID, err = b.client.Do(ctx, ops); err != nil {
+		return "", err
+	}
+	for i, guard := range guards {
+		token := b.token(guard)
+		token.Value, token.Found = tokens[i].Value, tokens[i].Value != "" && !fences[i].Found
+	}
+	for _, i := range slots {
+		b.Slots[i].Fillable = b.reseal(&b.Slots[i])
+	}
+	return storeID, nil
+}
+
+// Identity is equal for readers that ask the same under the same tokens and
+// epoch. Only they may share a query: it began after those tokens were taken.
+func (b *Batch) Identity(slots []int) Digest {
+	var question []byte
+	for _, i := range slots {
+		question = binary.LittleEndian.AppendUint64(append(question, b.Slots[i].digest[:]...), b.Slots[i].seal)
+	}
+	return NewDigest(question)
+}
+
+// Reread returns the entries of prepared slots, if all have been filled since Get.
+func (b *Batch) Reread(ctx context.Context, slots []int) ([]string, bool) {
+	ops, bodies := make([]store.Op, len(slots)), make([]string, len(slots))
+	for n, i := range slots {
+		ops[n] = store.Op{Kind: store.Get, Key: b.ops[i].Key}
+	}
+	_, err := b.client.Do(ctx, ops)
+	ok := err == nil
+	for n, i := range slots {
+		if ok = ok && ops[n].Found; ok {
+			bodies[n], ok = Unseal(ops[n].Value, b.Slots[i].seal)
+		}
+	}
+	return bodies, ok
+}
+
+// Fill stores bodies in those of the prepared slots that are fillable.
+func (b *Batch) Fill(ctx context.Context, slots []int, bodies []string, ttl func() time.Duration) error {
+	ops := make([]store.Op, 0, len(slots))
+	for n, i := range slots {
+		if slot := &b.Slots[i]; slot.Fillable {
+			ops = append(ops, store.Op{Kind: store.Set, Key: b.ops[i].Key, Value: Seal(bodies[n], slot.seal), TTL: ttl()})
+		}
+	}
+	if len(ops) == 0 {
+		return nil
+	}
+	_, err := b.client.Do(ctx, ops)
+	return err
+}
+
+// StillHits reports whether slots that were hits still have the same tokens.
+func (b *Batch) StillHits(ctx context.Context, slots []int) (bool, error) {
+	var ops []store.Op
+	var guards []int32
+	b.eachGuard(slots, func(guard int32) {
+		ops, guards = append(ops, store.Op{Kind: store.Get, Key: b.token(guard).Key}), append(guards, guard)
+	})
+	if _, err := b.client.Do(ctx, ops); err != nil {
+		return false, err
+	}
+	for i, guard := range guards {
+		*b.token(guard) = ops[i]
+	}
+	for _, i := range slots {
+		if slot := b.Slots[i]; !b.reseal(&slot) || slot.seal != b.Slots[i].seal {
+			return false, nil
+		}
+	}
+	return true, nil
+}
+
+// Tokens returns the tokens that the slots depend on, unless one is missing or fenced.
+func (b *Batch) Tokens() ([]Token, bool) {
+	tokens := make([]Token, len(b.guards))
+	for i, op := range b.ops[len(b.Slots):] {
+		if tokens[i] = (Token{op.Key, op.Value}); !op.Found {
+			return nil, false
+		}
+	}
+	return tokens, true
+}
+
+// Seal puts a checksum before body that ties it to seal, so one comparison
+// rejects an entry that is outdated, cut short or not ours.
+func Seal(body string, seal uint64) string {
+	var sum [8]byte
+	binary.LittleEndian.PutUint64(sum[:], xxh3.HashStringSeed(body, seal))
+	return string(sum[:]) + body
+}
+
+// Unseal returns the body of an entry that was sealed with seal.
+func Unseal(entry string, seal uint64) (body string, ok bool) {
+	if len(entry) < 8 || binary.LittleEndian.Uint64([]byte(entry[:8])) != xxh3.HashStringSeed(entry[8:], seal) {
+		return "", false
+	}
+	return entry[8:], true
+}

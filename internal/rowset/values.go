@@ -1,0 +1,82 @@
+// Package rowset captures the raw values of a query's result, encodes them, and
+// gives them back to GORM as if they came from the database. Raw values keep a
+// hit exact, and keep encrypted columns encrypted.
+package rowset
+
+import (
+	"database/sql"
+	"database/sql/driver"
+	"math"
+	"reflect"
+	"slices"
+)
+
+// Values is a result as the driver gave it.
+type Values struct {
+	Columns []string
+	// Types holds what the driver would scan each column into.
+	Types []reflect.Type
+	Rows  [][]driver.Value
+	// Count is the number of rows, counting those that were not kept.
+	Count int
+	// Next is the following result of a query that has several.
+	Next *Values
+}
+
+// All tells [Capture] to keep every row.
+const All = math.MaxInt
+
+// Capture reads and closes rows, keeping the first few.
+func Capture(rows *sql.Rows, keep int) (*Values, error) {
+	defer func() { _ = rows.Close() }()
+	types, err := rows.ColumnTypes()
+	if err != nil {
+		return nil, err
+	}
+	v := &Values{Columns: make([]string, len(types)), Types: make([]reflect.Type, len(types))}
+	scanned, targets := make([]any, len(types)), make([]any, len(types))
+	for i, t := range types {
+		v.Columns[i], v.Types[i], targets[i] = t.Name(), t.ScanType(), &scanned[i]
+	}
+	for ; rows.Next(); v.Count++ {
+		if v.Count >= keep {
+			continue
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return nil, err
+		}
+		row := make([]driver.Value, len(scanned))
+		for i, value := range scanned {
+			row[i] = value
+		}
+		v.Rows = append(v.Rows, row)
+	}
+	if rows.Err() == nil && rows.NextResultSet() {
+		v.Next, err = Capture(rows, keep)
+		return v, err
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return v, rows.Close()
+}
+
+// CutColumns removes the last n columns and returns them.
+func (v *Values) CutColumns(n int) [][]driver.Value {
+	width := len(v.Columns) - n
+	cut := make([][]driver.Value, len(v.Rows))
+	for i, row := range v.Rows {
+		v.Rows[i], cut[i] = row[:width], row[width:]
+	}
+	v.Columns, v.Types = v.Columns[:width], v.Types[:width]
+	return cut
+}
+
+// Positions returns where the named columns are, unless one is missing.
+func (v *Values) Positions(names []string, equal func(a, b string) bool) ([]int, bool) {
+	positions := make([]int, len(names))
+	for i, name := range names {
+		positions[i] = slices.IndexFunc(v.Columns, func(column string) bool { return equal(column, name) })
+	}
+	return positions, !slices.Contains(positions, -1)
+}

@@ -1,0 +1,127 @@
+// Package sqltext recognises SQL. It tells what a statement can change, and
+// takes apart the simple reads and writes that kasket handles precisely.
+// Whatever it does not understand is declined as a read and assumed to change
+// anything as a write.
+package sqltext
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Server is a family of database servers.
+type Server uint8
+
+// The supported servers. MariaDB counts as MySQL.
+const (
+	Postgres Server = iota
+	MySQL
+	SQLite
+)
+
+// Dialect holds the settings that change how a server splits text into tokens.
+type Dialect struct {
+	Server Server
+	// Backslash is set if a backslash escapes inside ordinary strings.
+	Backslash bool
+	// ANSIQuotes is set if MySQL reads double quotes as a name.
+	ANSIQuotes bool
+}
+
+// Quote returns name as a quoted identifier.
+func (d Dialect) Quote(name string) string {
+	quote := "`"
+	if d.Server == Postgres {
+		quote = `"`
+	}
+	return quote + strings.ReplaceAll(name, quote, quote+quote) + quote
+}
+
+// Fragment is a piece of a statement, with the arguments that it uses.
+type Fragment struct {
+	// Parts is the text around the placeholders.
+	Parts []string
+	// Params holds the position of each placeholder's argument.
+	Params []int
+}
+
+// Builder assembles a statement and its arguments.
+type Builder struct {
+	Dialect Dialect
+	Args    []any
+	text    strings.Builder
+}
+
+// SQL returns the text built so far.
+func (b *Builder) SQL() string { return b.text.String() }
+
+// Text appends SQL as it is.
+func (b *Builder) Text(parts ...string) *Builder {
+	for _, part := range parts {
+		b.text.WriteString(part)
+	}
+	return b
+}
+
+// Names appends a comma-separated list of quoted names.
+func (b *Builder) Names(names ...string) *Builder {
+	for i, name := range names {
+		b.Comma(i).Text(b.Dialect.Quote(name))
+	}
+	return b
+}
+
+// Comma appends a comma before every item of a list but the first.
+func (b *Builder) Comma(item int) *Builder {
+	if item > 0 {
+		b.text.WriteByte(',')
+	}
+	return b
+}
+
+// Arg appends a placeholder for value.
+func (b *Builder) Arg(value any) *Builder {
+	b.Args = append(b.Args, value)
+	if b.Dialect.Server == Postgres {
+		return b.Text("$", strconv.Itoa(len(b.Args)))
+	}
+	return b.Text("?")
+}
+
+// Fragment appends f, taking its arguments from those of its own statement.
+func (b *Builder) Fragment(f Fragment, args []any) *Builder {
+	for i, part := range f.Parts {
+		if i > 0 {
+			b.Arg(args[f.Params[i-1]])
+		}
+		b.Text(part)
+	}
+	return b
+}
+
+// In appends the condition that columns equal one of the tuples in values,
+// which holds len(columns) values for each.
+func (b *Builder) In(columns []string, values []any) *Builder {
+	if len(values) == len(columns) {
+		for i, column := range columns {
+			if i > 0 {
+				b.Text(" AND ")
+			}
+			b.Names(column).Text("=").Arg(values[i])
+		}
+		return b
+	}
+	open, shut := "", ""
+	if len(columns) > 1 {
+		open, shut = "(", ")"
+	}
+	b.Text(open).Names(columns...).Text(shut, " IN (")
+	for row := 0; row < len(values); row += len(columns) {
+		b.Comma(row).Text(open)
+		for i := range columns {
+			b.Comma(i).Arg(values[row+i])
+		}
+		b.Text(shut)
+	}
+	return b.Text(")")
+}

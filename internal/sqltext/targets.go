@@ -1,0 +1,145 @@
+package sqltext
+
+import "slices"
+
+// Ops is a set of ways to change rows.
+type Ops uint8
+
+// The ways to change rows.
+const (
+	Insert Ops = 1 << iota
+	Update
+	Delete
+	AnyOp = Insert | Update | Delete
+)
+
+// Target is a table that a statement may change.
+type Target struct {
+	Name Name
+	Ops  Ops
+	// Assigned lists the columns that updates set. Nil means any.
+	Assigned []string
+	// SameRow lists the columns by which a trigger's UPDATE picks the row that fired it.
+	SameRow []string
+}
+
+// maxWrites bounds the writes in one statement that are read one by one.
+const maxWrites = 256
+
+// scan finds the writes and function calls anywhere in ts: in a WITH, behind
+// EXPLAIN ANALYZE, or in the body of a trigger.
+func (s *Statement) scan(l *lexer, ts tokens) {
+	writes := 0
+	for i, t := range ts {
+		before, next := ts.at(i-1), ts.at(i+1)
+		switch {
+		case ts.isCall(i) && !before.is("into") && !t.is("conflict"):
+			s.Calls = append(s.Calls, Lower(t.text))
+			if t.text == "set_config" && (ts.at(i+2).kind != text || settings[Lower(ts[i+2].text)]) {
+				s.Session, s.Lasting = true, s.Lasting || !ts.at(i+int(next.n)).is("true")
+			}
+		case !t.is("insert", "replace", "update", "delete", "merge") || before.is("."):
+		case t.is("merge") && !next.is("into"), t.is("replace") && l.Server == Postgres:
+		case before.is("for", "key", "on", "or"), next.is("(", "set"), before.is("then") && s.merge:
+			// A lock, a function, or a part of a write that was seen already.
+		default:
+			if writes++; writes > maxWrites {
+				s.Anything = true
+				return
+			}
+			s.merge = t.is("merge")
+			s.scanWrite(l, ts[i:])
+		}
+	}
+}
+
+func (s *Statement) scanWrite(l *lexer, ts tokens) {
+	ts, _ = ts.until(")", ";")
+	if w := l.parseWrite(ts); w != nil {
+		s.Targets = append(s.Targets, w.target())
+		return
+	}
+	ops := AnyOp
+	if ts[0].is("delete") {
+		ops = Delete
+	}
+	rest := ts[1:]
+	if rest.at(0).is("or") {
+		rest = rest.from(2)
+	}
+	rest = rest.skip("low_priority", "high_priority", "delayed", "quick", "ignore", "history", "into", "only")
+	switch {
+	case l.Server == MySQL && ts[0].is("update"):
+		tables, _ := rest.until("set")
+		s.addTables(l, tables, ops)
+	case l.Server == MySQL && ts[0].is("delete"):
+		_, tables := rest.until("from")
+		tables, _ = tables.from(1).until("where", "order", "limit", "returning")
+		s.addTables(l, tables, ops)
+	default:
+		s.addTable(l, rest.skip("from", "only"), ops)
+	}
+}
+
+func (w *Write) target() Target {
+	t := Target{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}
+	if len(w.Assigned) > 0 {
+		t.Ops |= Update
+	}
+	for _, c := range w.Where {
+		if w.Op == Update && len(c.Values) == 1 && c.Values[0].Kind == SameRow {
+			t.SameRow = append(t.SameRow, c.Columns[0])
+		}
+	}
+	return t
+}
+
+// addTable adds the table at the start of ts.
+func (s *Statement) addTable(l *lexer, ts tokens, ops Ops) {
+	if name, _ := l.name(ts); name.Table != "" {
+		s.Targets = append(s.Targets, Target{Name: name, Ops: ops})
+	} else {
+		s.Anything = true
+	}
+}
+
+// addTables adds every table of a list or join.
+func (s *Statement) addTables(l *lexer, ts tokens, ops Ops) {
+	s.Anything = s.Anything || len(ts) == 0 || ts.has("{")
+	for i, t := range ts {
+		if (i == 0 || ts[i-1].is(",", "(", "join", "straight_join", "using", "to", "only")) && t.isName() && !t.is("only", "select") {
+			s.addTable(l, ts[i:], ops)
+		}
+	}
+}
+
+// ScanRoutine returns what the body of a trigger or function may change.
+func ScanRoutine(d Dialect, body string) *Statement {
+	l := lex(d, body)
+	s := &Statement{Anything: l.unreadable}
+	s.Anything = s.Anything || l.tokens.has("execute", "call", "truncate", "alter", "drop", "copy", "refresh")
+	for _, part := range l.tokens.split(";") {
+		s.merge = false
+		s.scan(l, part)
+	}
+	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
+	return s
+}
+
+// SplitTrigger returns the events and the body of SQLite's CREATE TRIGGER.
+func SplitTrigger(d Dialect, sql string) (Ops, string) {
+	head, body := lex(d, sql).tokens.until("begin")
+	_, event := head.until("insert", "update", "delete")
+	if len(body) == 0 || len(event) == 0 {
+		return AnyOp, sql
+	}
+	return OpNamed(event[0].text), sql[body[0].end:]
+}
+
+// OpNamed returns the Op of "INSERT", "UPDATE" or "DELETE", and AnyOp for other words.
+func OpNamed(name string) Ops {
+	if i := slices.Index([]string{"insert", "update", "delete"}, Lower(name)); i >= 0 {
+		return 1 << i
+	}
+	return AnyOp
+}
