@@ -59,8 +59,8 @@ func TestProxyCutsOneClientOff(t *testing.T) {
 			done := make(chan error, 1)
 			go func() { done <- proxied.Exec("SELECT 1").Error }()
 			select {
-			case <-done:
-				t.Fatal("a stalled proxy passed a query")
+			case err := <-done:
+				t.Fatalf("a query through a stalled proxy ended with %v", err)
 			case <-time.After(100 * time.Millisecond):
 			}
 			proxy.Restore()

@@ -82,7 +82,7 @@ func (a adapter[V, O]) set(ctx context.Context, key string, value []byte, expira
 	switch {
 	case err == nil:
 		return nil
-	case says(err, []string{string(value), fmt.Sprint(value)}):
+	case says(err, []string{string(value), fmt.Sprintf("%d", value)}):
 		return errDropped // Ristretto's error quotes the value, which holds rows
 	case says(err, saysTooLarge):
 		return errTooLarge

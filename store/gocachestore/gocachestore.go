@@ -16,6 +16,9 @@
 //   - A client that reads from replicas or moves keys off a dead server, or
 //     processes whose clients have different lists of servers.
 //   - Machines whose clocks differ by more than a minute.
+//
+// Give bigcache a LifeWindow as long as kasket's TTL. It ends every key, fences
+// and the id too, and a new id empties the cache.
 package gocachestore
 
 import (
