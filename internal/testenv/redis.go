@@ -159,9 +159,19 @@ func StartSentinel(t testing.TB) *Sentinel {
 // new master. The old master may be running, killed or frozen.
 func (s *Sentinel) Failover() {
 	s.t.Helper()
-	AwaitRedis(s.t, s.Watcher, "OK", "SENTINEL", "FAILOVER", masterSet)
 	s.Master, s.Replica = s.Replica, s.Master
-	AwaitRedis(s.t, s.Watcher, "\nport\n"+redisPort(s.Master)+"\n", "SENTINEL", "MASTER", masterSet)
+	awaitThat(s.t, "the sentinel has promoted "+s.Master.Addr, func() bool {
+		state := Redis(s.t, s.Watcher, "SENTINEL", "MASTER", masterSet)
+		if strings.Contains(state, "\nport\n"+redisPort(s.Master)+"\n") {
+			return true
+		}
+		// The sentinel refuses, or accepts and then gives up, while it is out of
+		// touch with the replica.
+		if !strings.Contains(state, "failover_in_progress") {
+			_, _ = tryRedis(s.Watcher, "SENTINEL", "FAILOVER", masterSet)
+		}
+		return false
+	})
 }
 
 // AwaitReplica waits until the old master, which must be running, has become a

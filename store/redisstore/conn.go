@@ -98,12 +98,11 @@ func dialTimeout(option *rueidis.ClientOption) time.Duration {
 func dialSocket(ctx context.Context, option *rueidis.ClientOption, addr string) (net.Conn, error) {
 	dialer := option.Dialer
 	dialer.Timeout = dialTimeout(option)
-	dialFn := option.DialFn //nolint:staticcheck // deprecated, but users still set it
 	switch {
 	case option.DialCtxFn != nil:
 		return option.DialCtxFn(ctx, addr, &dialer, option.TLSConfig)
-	case dialFn != nil:
-		return dialFn(addr, &dialer, option.TLSConfig)
+	case option.DialFn != nil:
+		return option.DialFn(addr, &dialer, option.TLSConfig)
 	case option.TLSConfig != nil:
 		return (&tls.Dialer{NetDialer: &dialer, Config: option.TLSConfig}).DialContext(ctx, "tcp", addr)
 	}
