@@ -10,7 +10,7 @@ import (
 
 // overhead is the heap that a key takes besides its own bytes and its value's:
 // otter's node, and its share of the hash table and the frequency sketch.
-const overhead = 160
+const overhead = 176
 
 // item is a token or an entry.
 type item struct {

@@ -125,7 +125,7 @@ func TestTTLIsExactAndGetOrSetExtendsIt(t *testing.T) {
 			time.Sleep(2500*time.Millisecond - 1)
 			require.True(t, found())
 		}
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.False(t, found())
 	})
 }
