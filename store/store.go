@@ -26,7 +26,7 @@ type Store interface {
 	// The id names the data that answered. It is the same in every process
 	// that reaches this store, differs between stores, and changes whenever
 	// deleted data could reappear, as after a failover or a restart from a
-	// snapshot. An empty batch only asks for the id.
+	// snapshot. It is at most 150 bytes of ASCII. An empty batch only asks for it.
 	Do(ctx context.Context, ops []Op) (id string, err error)
 
 	// Close releases the store's connections and goroutines.

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -15,8 +16,8 @@ type Reach struct {
 	Tables []*Table
 	// Anything is set if every table may change.
 	Anything bool
-	// Missing is set if the statement names a table that the catalog lacks.
-	Missing bool
+	// Missing lists the tables that the statement names and the catalog lacks.
+	Missing []sqltext.Name
 
 	// Direct is the table of a simple write. It is in Tables only if rows other
 	// than the statement's own may change.
@@ -31,8 +32,13 @@ func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (R
 	w.Anything = s.Anything
 	for _, target := range s.Targets {
 		t := w.resolve(target.Name)
+		if t == nil && s.DDL {
+			// Another process may know the table already.
+			schema := cmp.Or(append([]string{target.Name.Schema}, c.Schemas()...)...)
+			w.add(&Table{Name: sqltext.Name{Schema: c.canonical(schema), Table: c.canonical(target.Name.Table)}})
+		}
 		if t == nil {
-			w.Missing = true
+			w.Missing = append(w.Missing, target.Name)
 			continue
 		}
 		if s.Write == nil {

@@ -69,7 +69,14 @@ func ReadSession(ctx context.Context, q Querier, server sqltext.Server) (s Sessi
 
 // Schemas returns the schemas of Path, in order.
 func (s *Session) Schemas() []string {
-	return strings.FieldsFunc(s.Path, func(r rune) bool { return r == '\n' })
+	return strings.FieldsFunc(s.canonicalPath(), func(r rune) bool { return r == '\n' })
+}
+
+func (s *Session) canonicalPath() string {
+	if s.Server == sqltext.MySQL {
+		return s.canonical(s.Path)
+	}
+	return s.Path
 }
 
 // rejections are errors that MySQL and SQLite raise before they run a statement:
@@ -79,6 +86,13 @@ var rejections = regexp.MustCompile(`^Error (1054|1064|1142|1143|1146|1176)\b|no
 // Survives reports whether a transaction is surely as it was after a statement failed with err.
 func (s *Session) Survives(err error) bool {
 	return s.Server != sqltext.Postgres && rejections.MatchString(err.Error())
+}
+
+var rollbacks = regexp.MustCompile(`^Error (1020|1213)\b`)
+
+// RollsBack reports whether MySQL ends the transaction on err, and commits later statements one by one.
+func (s *Session) RollsBack(err error) bool {
+	return err != nil && s.Server == sqltext.MySQL && rollbacks.MatchString(err.Error())
 }
 
 // canonical returns the spelling under which the server files a name.

@@ -174,6 +174,16 @@ func (t *SQL) Revoke(ctx context.Context, conn gorm.ConnPool, table string) erro
 	return t.exec(ctx, conn, t.revoke(t.unisolated, table))
 }
 
+// RevokeListed revokes a table for a caller that takes no part in the protocol,
+// and reports whether it has a row. If so, its entries are dead one [Lease] later.
+func (t *SQL) RevokeListed(ctx context.Context, conn gorm.ConnPool, table string) (bool, error) {
+	rows, err := t.Load(ctx, conn)
+	if !slices.ContainsFunc(rows, func(row *Row) bool { return row.Name == table }) {
+		return false, err
+	}
+	return true, t.Revoke(ctx, conn, table)
+}
+
 // RevokeIn implements [Table]. Where it can, it gives up rather than cost the
 // user's transaction, and leaves the work to the revoke after the commit.
 func (t *SQL) RevokeIn(ctx context.Context, tx gorm.ConnPool, table string, exceptRev int64) (bool, error) {

@@ -8,7 +8,9 @@
 package control
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -125,4 +127,28 @@ func (v *View) SafeAt(table string) Instant {
 		return row.epochSeen.Add(Lease)
 	}
 	return 0
+}
+
+// State describes a table to an operator.
+func (v *View) State(table string) string {
+	switch row := v.Row(table); {
+	case v.Paused:
+		return "paused"
+	case !row.Open():
+		return "settling"
+	case row.Owner == "":
+		return "idle"
+	case row.Owner == Several:
+		return "caching in several stores"
+	}
+	return "caching"
+}
+
+// DescribeIndexes returns the columns of each listed index, separated by commas, and "*" for the whole table.
+func (r *Row) DescribeIndexes() (indexes []string) {
+	for _, name := range r.Indexes {
+		columns, _ := IndexColumns(name)
+		indexes = append(indexes, cmp.Or(strings.Join(columns, ","), "*"))
+	}
+	return indexes
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/binary"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,13 +35,13 @@ type Batch struct {
 
 // Slot is one entry of a batch.
 type Slot struct {
+	Digest Digest
 	// Body is the entry's content, if Hit.
 	Body string
 	Hit  bool
 	// Fillable is set by Prepare if no writer is about to commit.
 	Fillable bool
 
-	digest   Digest
 	from, to int32
 	seal     uint64
 }
@@ -77,7 +78,7 @@ func (b *Batch) Need(g Guard) {
 
 // Entry adds a slot that depends on the guards needed since the last one.
 func (b *Batch) Entry(digest Digest) {
-	slot := Slot{digest: digest, to: int32(len(b.needs))}
+	slot := Slot{Digest: digest, to: int32(len(b.needs))}
 	if n := len(b.Slots); n > 0 {
 		slot.from = b.Slots[n-1].to
 	}
@@ -105,7 +106,7 @@ func (b *Batch) Get(ctx context.Context, epoch int64) (storeID string, err error
 func (b *Batch) makeOps() {
 	for i := range b.Slots {
 		slot := &b.Slots[i]
-		b.keys = b.space.appendKey(b.keys, b.guards[b.needs[slot.from]].shard, entryKind, slot.digest[:])
+		b.keys = b.space.appendKey(b.keys, b.guards[b.needs[slot.from]].shard, entryKind, slot.Digest[:])
 	}
 	entries := len(b.keys)
 	for _, g := range b.guards {
@@ -126,7 +127,7 @@ func (b *Batch) token(guard int32) *store.Op { return &b.ops[len(b.Slots)+int(gu
 
 // reseal computes the slot's seal, and reports whether it has all its tokens.
 func (b *Batch) reseal(slot *Slot) bool {
-	slot.seal = uint64(b.epoch) ^ binary.LittleEndian.Uint64(slot.digest[:])
+	slot.seal = uint64(b.epoch) ^ binary.LittleEndian.Uint64(slot.Digest[:])
 	for _, guard := range b.needs[slot.from:slot.to] {
 		token := b.token(guard)
 		if !token.Found {
@@ -187,7 +188,7 @@ func (b *Batch) Prepare(ctx context.Context, slots []int, tokenTTL time.Duration
 func (b *Batch) Identity(slots []int) Digest {
 	var question []byte
 	for _, i := range slots {
-		question = binary.LittleEndian.AppendUint64(append(question, b.Slots[i].digest[:]...), b.Slots[i].seal)
+		question = binary.LittleEndian.AppendUint64(append(question, b.Slots[i].Digest[:]...), b.Slots[i].seal)
 	}
 	return NewDigest(question)
 }
@@ -225,23 +226,26 @@ func (b *Batch) Fill(ctx context.Context, slots []int, bodies []string, ttl func
 
 // StillHits reports whether slots that were hits still have the same tokens.
 func (b *Batch) StillHits(ctx context.Context, slots []int) (bool, error) {
-	var ops []store.Op
-	var guards []int32
-	b.eachGuard(slots, func(guard int32) {
-		ops, guards = append(ops, store.Op{Kind: store.Get, Key: b.token(guard).Key}), append(guards, guard)
-	})
-	if _, err := b.client.Do(ctx, ops); err != nil {
-		return false, err
-	}
-	for i, guard := range guards {
-		*b.token(guard) = ops[i]
-	}
+	var tokens []Token
 	for _, i := range slots {
+		// Prepare may have replaced a token that this slot shares with a missing one.
 		if slot := b.Slots[i]; !b.reseal(&slot) || slot.seal != b.Slots[i].seal {
 			return false, nil
 		}
 	}
-	return true, nil
+	b.eachGuard(slots, func(guard int32) { tokens = append(tokens, Token{b.token(guard).Key, b.token(guard).Value}) })
+	_, same, err := Unchanged(ctx, b.client, tokens)
+	return same, err
+}
+
+// Unchanged reports whether the store still holds all the tokens.
+func Unchanged(ctx context.Context, c *Client, tokens []Token) (storeID string, same bool, err error) {
+	ops := make([]store.Op, len(tokens))
+	for i, token := range tokens {
+		ops[i] = store.Op{Kind: store.Get, Key: token.Key}
+	}
+	storeID, err = c.Do(ctx, ops)
+	return storeID, err == nil && slices.EqualFunc(ops, tokens, func(op store.Op, t Token) bool { return op.Found && op.Value == t.Value }), err
 }
 
 // Tokens returns the tokens that the slots depend on, unless one is missing or fenced.

@@ -99,6 +99,17 @@ func (b *Builder) Fragment(f Fragment, args []any) *Builder {
 	return b
 }
 
+// All appends conditions, joined by AND.
+func (b *Builder) All(conditions []Condition, args []any) *Builder {
+	for i, c := range conditions {
+		if i > 0 {
+			b.Text(" AND ")
+		}
+		b.Text("(").Fragment(c.SQL, args).Text(")")
+	}
+	return b
+}
+
 // In appends the condition that columns equal one of the tuples in values,
 // which holds len(columns) values for each.
 func (b *Builder) In(columns []string, values []any) *Builder {

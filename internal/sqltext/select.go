@@ -22,14 +22,15 @@ type Select struct {
 	Where []Condition
 	// Names lists everything that may be a column.
 	Names []Mention
-	// Star is set if the result holds all columns.
-	Star bool
+	// Star is set if the select list has a "*", and WholeRows if that is all of it.
+	Star, WholeRows bool
+	// Columns is the select list, if that is bare columns.
+	Columns []string
 
 	// Plain is set if the result is stored rows, or Columns of them, at most
 	// sorted by Order and cut by Limit.
-	Plain   bool
-	Columns []string
-	Order   []SortKey
+	Plain bool
+	Order []SortKey
 	// Limit is nil if there is none.
 	Limit *Operand
 }
@@ -108,11 +109,9 @@ func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) map[
 }
 
 func (q *Select) readList(s source, list tokens) (plain bool) {
-	if len(list) == 1 && list[0].is("*") || len(list) == 3 && list[1].is(".") && list[2].is("*") {
-		return true
-	}
+	q.WholeRows = len(list) == 1 && list[0].is("*") || len(list) == 3 && list[1].is(".") && list[2].is("*")
 	q.Columns, plain = s.columns(list)
-	return plain
+	return plain || q.WholeRows
 }
 
 func (q *Select) readTail(s source, ts tokens) (plain bool) {

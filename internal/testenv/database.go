@@ -29,7 +29,8 @@ const (
 )
 
 const sqliteOptions = "?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)" +
-	"&_pragma=synchronous(OFF)&_pragma=foreign_keys(1)&_txlock=immediate"
+	"&_pragma=synchronous(OFF)&_pragma=foreign_keys(1)&_txlock=immediate" +
+	"&_texttotime=1&_inttotime=1&_time_format=sqlite" // what the dialector adds, for pools opened without it
 
 // Database says where a database is. Its fields can be handed to a child process.
 type Database struct {

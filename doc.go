@@ -1,0 +1,2 @@
+// Package kasket is a GORM plugin that caches finds on declared indexes.
+package kasket

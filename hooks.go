@@ -1,0 +1,167 @@
+package kasket
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/commit"
+	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/rowset"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+const (
+	resolverName = "gorm:db_resolver"
+	// resolverWrite is the setting by which dbresolver picks the primary.
+	resolverWrite = resolverName + ":write"
+)
+
+type callback = func(*gorm.DB)
+
+// chain is the part of GORM's unexported callback processor that is needed here.
+type chain interface {
+	Get(name string) func(*gorm.DB)
+	Replace(name string, fn func(*gorm.DB)) error
+}
+
+// install decorates GORM's own callbacks. One registered after them would run
+// at the chain's end, which is after the commit.
+func (c *Cache) install(db *gorm.DB) (err error) {
+	decorate := func(in chain, name string, with func(next callback) callback) {
+		if next := in.Get(name); next != nil {
+			err = errors.Join(err, in.Replace(name, with(next)))
+		}
+	}
+	chains := db.Callback()
+	decorate(chains.Query(), "gorm:query", c.onRead(false))
+	decorate(chains.Row(), "gorm:row", c.onRead(true))
+	decorate(chains.Raw(), "gorm:raw", c.onWrite)
+	for name, in := range map[string]chain{"gorm:create": chains.Create(), "gorm:update": chains.Update(), "gorm:delete": chains.Delete()} {
+		decorate(in, "gorm:begin_transaction", c.onBegin)
+		decorate(in, name, c.onWrite)
+	}
+	// db.Clauses(dbresolver.Write).Begin() takes its pool from this callback.
+	if resolve := chains.Query().Get(resolverName); resolve != nil {
+		err = errors.Join(err, chains.Query().Before("*").Replace(resolverName, func(db *gorm.DB) {
+			resolve(db)
+			db.Statement.ConnPool = c.wrap(db.Statement.ConnPool)
+		}))
+	}
+	c.wrapPools(db)
+	return err
+}
+
+// wrapPools makes the transactions of a handle, and of those derived from it, ours.
+func (c *Cache) wrapPools(db *gorm.DB) {
+	for _, pool := range []*gorm.ConnPool{&db.ConnPool, &db.Statement.ConnPool} {
+		if prepared, ok := (*pool).(*gorm.PreparedStmtDB); ok {
+			pool = &prepared.ConnPool
+		}
+		*pool = c.wrap(*pool)
+	}
+}
+
+func (c *Cache) wrap(pool gorm.ConnPool) gorm.ConnPool {
+	return commit.Wrap(pool, func(ctx context.Context) (*commit.Database, error) {
+		d, err := c.databaseOf(ctx, pool)
+		if err != nil {
+			return nil, err
+		}
+		return d.Database, nil
+	})
+}
+
+// onBegin makes GORM's implicit transaction ours, whichever pool the statement has.
+func (c *Cache) onBegin(next callback) callback {
+	return func(db *gorm.DB) {
+		pool := db.Statement.ConnPool
+		db.Statement.ConnPool = c.wrap(pool)
+		next(db)
+		if _, begun := db.Statement.ConnPool.(gorm.TxCommitter); !begun {
+			db.Statement.ConnPool = pool
+		}
+	}
+}
+
+// onWrite has the statement's final SQL pass through a tap.
+func (c *Cache) onWrite(next callback) callback {
+	return func(db *gorm.DB) {
+		stmt := db.Statement
+		pool := stmt.ConnPool
+		if _, tapped := pool.(*tap); !tapped {
+			stmt.ConnPool = &tap{pool, c, db}
+			defer func() { stmt.ConnPool = pool }()
+		}
+		next(db)
+	}
+}
+
+// primary returns the pool that writes would use, where dbresolver has picked one for a read.
+func primary(db *gorm.DB) gorm.ConnPool {
+	stmt := db.Statement
+	if len(db.Plugins) == 1 || db.Plugins[resolverName] == nil {
+		return stmt.ConnPool
+	}
+	pool, ctx := stmt.ConnPool, stmt.Context
+	defer func() { stmt.ConnPool, stmt.Context = pool, ctx }()
+	if _, asked := stmt.Settings.LoadOrStore(resolverWrite, struct{}{}); !asked {
+		defer stmt.Settings.Delete(resolverWrite)
+	}
+	if resolve := db.Callback().Query().Get(resolverName); resolve != nil {
+		resolve(db)
+	}
+	return stmt.ConnPool
+}
+
+// tap stands in for a statement's pool, and hands whatever may change something to the commit protocol.
+type tap struct {
+	gorm.ConnPool
+	cache *Cache
+	db    *gorm.DB
+}
+
+func (t *tap) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	reply, err := t.run(ctx, query, args, false)
+	return reply.Result, err
+}
+
+func (t *tap) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return t.cache.player.Rows(t.query(ctx, query, args))
+}
+
+func (t *tap) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return t.cache.player.Row(t.query(ctx, query, args))
+}
+
+func (t *tap) query(ctx context.Context, query string, args []any) (*rowset.Values, error) {
+	reply, err := t.run(ctx, query, args, true)
+	return reply.Rows, err
+}
+
+func (t *tap) run(ctx context.Context, query string, args []any, wantRows bool) (change.Reply, error) {
+	model := t.db.Statement.Schema
+	call := &change.Call{Statement: t.cache.statements.get(query, model).Statement, SQL: query, Args: args, Query: wantRows, Model: model}
+	if !t.cache.mayChange(ctx, t.ConnPool, call.Statement) {
+		return call.On(ctx, t.ConnPool)
+	}
+	optionsOf(t.db).recorder.Spoil(reason.Wrote)
+	d, err := t.cache.databaseOf(ctx, t.ConnPool)
+	if err != nil {
+		return change.Reply{}, err
+	}
+	return d.Run(ctx, t.ConnPool, call)
+}
+
+// mayChange reports whether a statement can change rows, the catalog or its connection.
+func (c *Cache) mayChange(ctx context.Context, pool gorm.ConnPool, s *sqltext.Statement) bool {
+	if !s.IsInert() || len(s.Calls) == 0 {
+		return !s.IsInert()
+	}
+	// A pool that cannot be attached is a replica, where nothing can be written.
+	d, err := c.databaseOf(ctx, pool)
+	return err == nil && d.MayWrite(ctx, pool, s.Calls)
+}

@@ -1,0 +1,225 @@
+package change
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// Observer runs one simple write inside a transaction, and learns which rows it changed.
+type Observer struct {
+	*Call
+	Session *catalog.Session
+	Table   *catalog.Table
+	// Indexes lists those to follow, and Declared the names of those that this build declares.
+	Indexes  []Index
+	Declared []string
+	// Retouched lists the columns that triggers set after the statement.
+	Retouched []string
+	// Pool runs the write itself, perhaps prepared; Tx runs the reads around it.
+	Pool, Tx  gorm.ConnPool
+	Isolation sql.IsolationLevel
+	// CanReturn is set if the dialector allows RETURNING.
+	CanReturn bool
+
+	// columns is what is read of each row: the primary key, then the other indexed columns.
+	columns []*catalog.Column
+}
+
+type row = []driver.Value
+
+// sighting is the rows that a write changed.
+type sighting struct {
+	before, after []row
+	// moves is set if before may lack the old values of assigned columns.
+	moves bool
+}
+
+// Run runs the write. The change is nil if no row changed.
+func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
+	w, whole := o.Write, &Table{Table: o.Table, Model: o.Model}
+	o.Indexes = slices.DeleteFunc(o.Indexes, func(index Index) bool {
+		return len(o.Retouched) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool { return c.Derived || o.Table.Includes(o.Retouched, c) })
+	})
+	o.columns = slices.Clone(o.Table.PrimaryKey)
+	for _, index := range o.Indexes {
+		for _, c := range index.Columns {
+			if !slices.Contains(o.columns, c) {
+				o.columns = append(o.columns, c)
+			}
+		}
+	}
+	understood := len(o.Indexes) > 0 && !o.Table.Coarse && o.Params == len(o.Args) && (w.Op == sqltext.Insert || w.Where != nil)
+	if pinned := o.pinned(ctx, understood); pinned != nil {
+		return o.runBlind(ctx, pinned)
+	}
+	var observe func(context.Context) (Reply, *sighting, error)
+	switch mysql := o.Session.Server == sqltext.MySQL; {
+	case !understood || len(o.columns) == 0:
+	case mysql && w.Returning && w.Op != sqltext.Update, !mysql && o.CanReturn && !w.Limited:
+		observe = o.returning
+	case mysql && w.Op == sqltext.Insert:
+		observe = o.insertThenRead
+	case mysql:
+		observe = o.lockThenWrite
+	}
+	if observe == nil {
+		return o.runBlind(ctx, whole)
+	}
+	reply, seen, err := observe(ctx)
+	switch {
+	case err == nil && reply.affected() == 0:
+		return reply, nil, nil
+	case err != nil || seen == nil || max(len(seen.before), len(seen.after)) > MaxRows:
+		return reply, whole, err
+	case len(seen.before)+len(seen.after) == 0:
+		return reply, nil, nil
+	}
+	return reply, o.touched(ctx, seen), nil
+}
+
+// runBlind runs the write as it is, given what it can change at most.
+func (o *Observer) runBlind(ctx context.Context, most *Table) (Reply, *Table, error) {
+	reply, err := o.On(ctx, o.Pool)
+	if reply.affected() == 0 && !o.Table.Coarse {
+		most = nil
+	}
+	return reply, most, err
+}
+
+// pinned returns the change if the WHERE clause alone tells it, as in an update by key of a table with no other index.
+func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
+	if !understood || o.Write.Op == sqltext.Insert || slices.ContainsFunc(o.Indexes, o.mayMove) {
+		return nil
+	}
+	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}}
+	for _, index := range o.Indexes {
+		values, ok := Pinned(ctx, o.Tx, o.Table, index, o.Write.Where, o.Args)
+		if !ok {
+			return nil
+		}
+		if o.Write.Op == sqltext.Delete {
+			values.Saved = nil
+		}
+		t.Indexes[index.Name], t.rows = values, max(t.rows, len(values.Guards))
+	}
+	return t
+}
+
+// mayMove reports whether the write can change an existing row's value of the index.
+func (o *Observer) mayMove(index Index) bool {
+	return len(o.Write.Assigned) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool {
+		// An upsert's rows are told apart by primary key, which triggers leave alone.
+		if o.Write.Op == sqltext.Insert && slices.Contains(o.Table.PrimaryKey, c) {
+			return o.Table.Includes(o.Write.Assigned, c)
+		}
+		return o.Table.MayChange(c, o.Write.Assigned)
+	})
+}
+
+func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
+	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
+	rows := slices.Concat(seen.before, seen.after)
+	for _, index := range o.Indexes {
+		values, ok := new(Values), !seen.moves || !o.mayMove(index)
+		for n, r := range rows {
+			value := func(column int) driver.Value { return r[slices.Index(o.columns, index.Columns[column])] }
+			ok = ok && values.Add(ctx, o.Tx, index, value)
+			if n >= len(seen.before) && o.Write.Op != sqltext.Delete {
+				for column := range index.Columns {
+					values.Saved = append(values.Saved, value(column))
+				}
+			}
+		}
+		if ok {
+			t.Indexes[index.Name] = values
+		}
+	}
+	return t
+}
+
+// selectors appends what is read of a row called alias.
+func (o *Observer) selectors(b *sqltext.Builder, alias string) *sqltext.Builder {
+	for i, c := range o.columns {
+		b.Comma(i).Text(c.Selector(alias, o.mayBeGone(c)))
+	}
+	return b
+}
+
+// mayBeGone reports whether only other builds index the column. They may have
+// left, and a migration may have dropped it a moment ago.
+func (o *Observer) mayBeGone(c *catalog.Column) bool {
+	if slices.Contains(o.Table.PrimaryKey, c) || o.Model != nil && o.Model.FieldsByDBName[c.Name] != nil {
+		return false
+	}
+	return !slices.ContainsFunc(o.Indexes, func(index Index) bool {
+		return slices.Contains(index.Columns, c) && slices.Contains(o.Declared, index.Name)
+	})
+}
+
+// read selects rows of the table, up to one more than is followed. If the query
+// is refused and the transaction can go on, it returns no error, and ok is false.
+func (o *Observer) read(ctx context.Context, hint string, where func(*sqltext.Builder), lock string) (rows []row, ok bool, err error) {
+	b := &sqltext.Builder{Dialect: o.Session.Dialect}
+	o.selectors(b.Text("SELECT "), o.Write.Alias).Text(" FROM ").Fragment(o.Write.From, o.Args).Text(hint, " WHERE ")
+	where(b)
+	values, err := query(ctx, o.Tx, b.Text(fmt.Sprintf(" LIMIT %d", MaxRows+1), lock).SQL(), b.Args, MaxRows+1)
+	switch {
+	case err == nil:
+		return values.Rows, values.Count <= MaxRows, nil
+	case o.Session.Survives(err):
+		return nil, false, nil
+	}
+	return nil, false, err
+}
+
+// where returns a function that appends conditions of the write.
+func (o *Observer) where(conditions []sqltext.Condition) func(*sqltext.Builder) {
+	return func(b *sqltext.Builder) { b.All(conditions, o.Args) }
+}
+
+// supplied returns an INSERT's values for the columns, tuple after tuple, if it gives them all.
+func (o *Observer) supplied(columns []*catalog.Column) ([]any, bool) {
+	w := o.Write
+	var values []any
+	for tuple := range slices.Chunk(w.Values, max(len(w.Columns), 1)) {
+		for _, c := range columns {
+			at := slices.IndexFunc(w.Columns, func(name string) bool { return c != nil && o.Table.Column(name) == c })
+			if at < 0 || tuple[at].Kind != sqltext.Argument && tuple[at].Kind != sqltext.Literal || o.generates(c, tuple[at]) {
+				return nil, false
+			}
+			values = append(values, tuple[at].Value(o.Args))
+		}
+	}
+	return values, len(values) > 0 && len(values) <= MaxRows*len(columns)
+}
+
+// generates reports whether inserting the operand makes the database pick the column's value.
+func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
+	if !c.AutoIncrement || operand.Kind == sqltext.Expression {
+		return false
+	}
+	value, _ := catalog.Plain(operand.Value(o.Args))
+	return value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0))
+}
+
+// generatesKey reports whether the database picks the primary key of every inserted row.
+func (o *Observer) generatesKey() bool {
+	w, key := o.Write, o.Table.PrimaryKey
+	if len(key) != 1 || !key[0].AutoIncrement || len(w.Values) == 0 {
+		return false
+	}
+	for i, operand := range w.Values {
+		if o.Table.Column(w.Columns[i%len(w.Columns)]) == key[0] && !o.generates(key[0], operand) {
+			return false
+		}
+	}
+	return true
+}

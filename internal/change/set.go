@@ -1,0 +1,149 @@
+// Package change learns which guards a write touches: those of every index, for
+// each changed row's values before and after, as the database stores them.
+// Touching too much is safe, so whatever cannot be learnt becomes the guard of
+// a whole index, and a rollback to a savepoint needs no bookkeeping.
+package change
+
+import (
+	"context"
+	"database/sql/driver"
+	"slices"
+
+	"gorm.io/gorm/schema"
+
+	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// MaxRows is how many rows of one table a transaction is followed through precisely.
+const MaxRows = 1000
+
+// Set is what a transaction has changed.
+type Set struct {
+	Tables map[sqltext.Name]*Table
+	// Anything is set if every table may have changed.
+	Anything bool
+	// Rewires is set if other processes must read the catalog again.
+	Rewires bool
+}
+
+// Table is what has changed in one table.
+type Table struct {
+	*catalog.Table
+	// Model is the struct that a write went through, if any.
+	Model *schema.Schema
+	// Indexes holds the changed values of the indexes where all are known.
+	Indexes map[string]*Values
+	rows    int
+}
+
+// Values is the changed values of one index.
+type Values struct {
+	Guards []guard.Guard
+	// Saved holds the values that changed rows now have, tuple after tuple.
+	Saved []driver.Value
+}
+
+// Index is an index with its columns, in the order of its name.
+type Index struct {
+	Name    string
+	Columns []*catalog.Column
+}
+
+// Indexes returns those of the named indexes whose columns the table has.
+func Indexes(t *catalog.Table, names []string) []Index {
+	var indexes []Index
+	for _, name := range names {
+		spelled, ok := control.IndexColumns(name)
+		if columns, found := t.Lookup(spelled); ok && found {
+			indexes = append(indexes, Index{name, columns})
+		}
+	}
+	return indexes
+}
+
+// Add includes the guard of one tuple of values. It fails if they cannot be folded.
+func (v *Values) Add(ctx context.Context, q catalog.Querier, index Index, value func(column int) driver.Value) bool {
+	folded, ok := make([]byte, 0, 64), true
+	for i, column := range index.Columns {
+		if folded, ok = column.Fold(ctx, q, folded, value(i)); !ok {
+			return false
+		}
+	}
+	v.Guards = append(v.Guards, guard.NewIndex(index.Name).Value(folded))
+	return true
+}
+
+// Pinned returns the values to which a WHERE clause confines an index, if it does.
+func Pinned(ctx context.Context, q catalog.Querier, t *catalog.Table, index Index, where []sqltext.Condition, args []any) (*Values, bool) {
+	pins, ok := t.Pin(where, index.Columns, MaxRows)
+	values := new(Values)
+	for tuple := 0; ok && tuple < pins.Count; tuple++ {
+		from := len(values.Saved)
+		for column := range index.Columns {
+			value, plain := catalog.Plain(pins.Operand(tuple, column).Value(args))
+			values.Saved, ok = append(values.Saved, value), ok && plain
+		}
+		ok = ok && values.Add(ctx, q, index, func(column int) driver.Value { return values.Saved[from+column] })
+	}
+	return values, ok
+}
+
+// Guards returns what to invalidate for an index, and whether that is less than all of it.
+func (t *Table) Guards(index string) (guards []guard.Guard, precise bool) {
+	if t != nil && t.Indexes[index] != nil {
+		return t.Indexes[index].Guards, true
+	}
+	return guard.NewIndex(index).AllValues(), false
+}
+
+// IsEmpty reports whether nothing has changed.
+func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && !s.Rewires }
+
+// Add includes the changes to one table. An index stays precise only while every statement keeps it so.
+func (s *Set) Add(t *Table) {
+	earlier := s.Tables[t.Name]
+	if earlier == nil {
+		if s.Tables == nil {
+			s.Tables = map[sqltext.Name]*Table{}
+		}
+		s.Tables[t.Name] = t
+		return
+	}
+	earlier.rows += t.rows
+	for name, values := range earlier.Indexes {
+		if more := t.Indexes[name]; more == nil || earlier.rows > MaxRows || earlier.Signature != t.Signature {
+			delete(earlier.Indexes, name)
+		} else {
+			values.Guards, values.Saved = append(values.Guards, more.Guards...), append(values.Saved, more.Saved...)
+		}
+	}
+}
+
+// AddWhole includes every row of the tables.
+func (s *Set) AddWhole(tables ...*catalog.Table) {
+	for _, t := range tables {
+		if t != nil {
+			s.Add(&Table{Table: t})
+		}
+	}
+}
+
+// AddReach includes every row of every table that a statement may change.
+func (s *Set) AddReach(reach catalog.Reach) {
+	s.Anything = s.Anything || reach.Anything
+	s.AddWhole(append(slices.Clip(reach.Tables), reach.Direct)...)
+}
+
+// Merge includes other, and reports whether s may have grown.
+func (s *Set) Merge(other Set) (grown bool) {
+	grown = other.Anything && !s.Anything
+	s.Anything, s.Rewires = s.Anything || other.Anything, s.Rewires || other.Rewires
+	for name, t := range other.Tables {
+		grown = grown || s.Tables[name] == nil || len(s.Tables[name].Indexes) > 0
+		s.Add(t)
+	}
+	return grown
+}

@@ -1,0 +1,230 @@
+package commit
+
+import (
+	"context"
+	"database/sql"
+	"sync"
+	"sync/atomic"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/source"
+)
+
+// Tx is a transaction that gathers its changes and invalidates them around its commit.
+type Tx struct {
+	gorm.ConnPool
+	Database *Database
+
+	// conn stays ours after the commit, so that what follows never waits for the pool.
+	conn      gorm.ConnPool
+	release   func()
+	ctx       context.Context
+	stopWatch func() bool
+	isolation sql.IsolationLevel
+	ended     atomic.Bool
+
+	mu      sync.Mutex
+	changes change.Set
+	catalog *catalog.Catalog
+	// ownSession and ownCatalog are set when catalog must be read again through the transaction.
+	ownSession, ownCatalog bool
+	ddl, lasting           bool
+	// hold is set once a statement may have committed on its own.
+	hold *hold
+}
+
+func (d *Database) beginOn(ctx context.Context, conn gorm.ConnPool, release func(), opts *sql.TxOptions) (*Tx, error) {
+	d.Writers.Add(1)
+	_ = d.Ready(ctx, conn, control.Now(), source.Current) // without a view, the commit revokes
+	inner, err := begin(ctx, conn, opts)
+	if err != nil {
+		d.Writers.Add(-1)
+		return nil, err
+	}
+	d.Locking.Add(1)
+	t := &Tx{ConnPool: inner, Database: d, conn: conn, release: release, ctx: ctx, catalog: d.Catalog(), ownSession: d.Diverged()}
+	if opts != nil {
+		t.isolation = opts.Isolation
+	}
+	if ctx.Done() != nil {
+		// database/sql rolls back on cancellation without telling us.
+		t.mu.Lock()
+		t.stopWatch = context.AfterFunc(ctx, func() { _ = t.Rollback() })
+		t.mu.Unlock()
+	}
+	return t, nil
+}
+
+func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (reply change.Reply, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended.Load() {
+		return call.On(ctx, pool)
+	}
+	d, reach := t.Database, t.reach(ctx, call)
+	t.changes.Rewires = t.changes.Rewires || call.Rewires
+	if call.Commits || !call.Atomic && !call.DDL && call.ChangesRows() || t.hold != nil {
+		t.changes.AddReach(reach)
+		t.changes.Anything = t.changes.Anything || d.lacks(reach, call)
+		if err := t.holdChanges(ctx); isRefusal(err) {
+			return reply, err
+		}
+	}
+	if reach.Direct != nil && t.hold == nil && !d.IsHidden(call.Write.Table) {
+		reply, err = t.observe(ctx, pool, call, reach)
+		reach.Direct = nil
+	} else {
+		reply, err = call.On(ctx, pool)
+	}
+	if err == nil && d.lacks(reach, call) {
+		// The table is newer than the catalog.
+		t.ownCatalog = true
+		if reach = t.reach(ctx, call); len(reach.Missing) == 0 && !t.ddl {
+			d.CatalogChanged(false)
+		}
+	}
+	t.changes.AddReach(reach)
+	t.ddl, t.lasting = t.ddl || call.DDL, t.lasting || call.Lasting
+	t.ownCatalog, t.ownSession = t.ownCatalog || call.DDL, t.ownSession || call.Session
+	if t.catalog.RollsBack(err) {
+		_ = t.holdChanges(ctx) // nothing is left to refuse
+	}
+	return reply, err
+}
+
+// reach follows a statement through the catalog as the transaction sees it.
+func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Reach {
+	cat, err := t.catalog, error(nil)
+	switch {
+	case len(call.Targets) == 0 && len(call.Calls) == 0:
+		return catalog.Reach{Anything: call.Anything}
+	case t.ownCatalog && !call.DDL:
+		cat, err = cat.Anew(ctx, t.ConnPool)
+	case t.ownSession:
+		cat, err = cat.On(ctx, t.ConnPool)
+	}
+	if err != nil {
+		return catalog.Reach{Anything: true}
+	}
+	t.catalog, t.ownSession, t.ownCatalog = cat, false, t.ownCatalog && call.DDL
+	reach, err := cat.Reach(ctx, t.ConnPool, call.Statement)
+	reach.Anything = reach.Anything || err != nil
+	return reach
+}
+
+func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call, reach catalog.Reach) (change.Reply, error) {
+	d, declared := t.Database, t.Database.Declared(reach.Direct, call.Model)
+	observer := change.Observer{
+		Call: call, Session: &t.catalog.Session, Table: reach.Direct, Retouched: reach.Retouched,
+		Indexes: d.Indexes(reach.Direct, declared), Declared: declared,
+		Pool: pool, Tx: t.ConnPool, Isolation: t.isolation, CanReturn: d.CanReturn,
+	}
+	reply, changed, err := observer.Run(ctx)
+	if changed != nil {
+		t.changes.Add(changed)
+	}
+	return reply, err
+}
+
+// holdChanges hands all changes so far to a hold, since any statement from here on may commit them.
+func (t *Tx) holdChanges(ctx context.Context) error {
+	if t.hold == nil {
+		t.hold = t.Database.newHold(true)
+	}
+	changes := t.changes
+	t.changes = change.Set{Rewires: changes.Rewires}
+	return t.hold.add(ctx, nil, changes)
+}
+
+// Commit implements [gorm.TxCommitter].
+func (t *Tx) Commit() error { return t.end(true) }
+
+// Rollback implements [gorm.TxCommitter].
+func (t *Tx) Rollback() error { return t.end(false) }
+
+func (t *Tx) end(commit bool) error {
+	inner := t.ConnPool.(gorm.TxCommitter)
+	finish := inner.Rollback
+	if commit {
+		finish = inner.Commit
+	}
+	t.mu.Lock()
+	if t.ended.Swap(true) {
+		t.mu.Unlock()
+		return finish()
+	}
+	if t.stopWatch != nil {
+		t.stopWatch()
+	}
+	t.mu.Unlock()
+
+	ctx := context.WithoutCancel(t.ctx)
+	invalidates := commit && !t.changes.IsEmpty()
+	if cancelled := t.ctx.Err(); invalidates && cancelled != nil {
+		invalidates, finish = false, func() error {
+			_ = inner.Rollback()
+			return cancelled
+		}
+	}
+	safeAt, err := t.conclude(ctx, finish, invalidates)
+	sleepUntil(safeAt)
+	if invalidates && err == nil {
+		t.Database.Committed(ctx, t.changes)
+	}
+	return err
+}
+
+// conclude runs finish, which is COMMIT or ROLLBACK, and gives the connection back.
+func (t *Tx) conclude(ctx context.Context, finish func() error, invalidates bool) (safeAt control.Instant, err error) {
+	d, inner := t.Database, t.ConnPool.(gorm.TxCommitter)
+	defer d.Writers.Add(-1)
+	defer t.release()
+	// The connection cannot go back while the transaction is open, as after a panic in OnEvent.
+	defer func() { _ = inner.Rollback() }()
+
+	w := d.newWriter(t.changes)
+	if invalidates {
+		err = w.prepare(ctx, t.ConnPool)
+	}
+	refused := err != nil
+	if refused {
+		_ = inner.Rollback()
+	} else {
+		err = finish()
+	}
+	d.Locking.Add(-1)
+	conn, definite := t.conn, refused || !invalidates && t.hold == nil || answered(ctx, t.conn, err)
+	if !definite {
+		t.release()
+		conn = nil
+	}
+	d.noteSession(ctx, t.conn, t.ddl, t.changes.Rewires, t.lasting)
+	switch {
+	case refused:
+		w.release(ctx)
+	case invalidates:
+		for _, p := range w.tables {
+			p.revoked = p.revoked && err == nil
+		}
+		safeAt = w.finish(ctx, conn, definite)
+	}
+	if t.hold != nil {
+		safeAt = max(safeAt, t.hold.end(ctx, conn, definite))
+	}
+	return safeAt, err
+}
+
+// StmtContext implements [gorm.Tx].
+func (t *Tx) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
+	if tx, ok := t.ConnPool.(gorm.Tx); ok {
+		return tx.StmtContext(ctx, stmt)
+	}
+	return stmt
+}
+
+// GetDBConn implements [gorm.GetDBConnector], which keeps tx.DB working.
+func (t *Tx) GetDBConn() (*sql.DB, error) { return DBOf(t.ConnPool) }

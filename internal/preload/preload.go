@@ -1,0 +1,108 @@
+// Package preload walks every value of a table's indexes, a chunk at a time.
+package preload
+
+import (
+	"context"
+	"database/sql/driver"
+	"slices"
+	"strconv"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/rowset"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// Walker reads one table.
+type Walker struct {
+	Pool    gorm.ConnPool
+	Dialect sqltext.Dialect
+	Table   *catalog.Table
+	// Chunk is the most rows that one batch of values stands for. A value with more is left out.
+	Chunk int
+}
+
+func (w *Walker) from(b *sqltext.Builder) *sqltext.Builder {
+	return b.Text(" FROM ").Names(w.Table.Name.Schema).Text(".").Names(w.Table.Name.Table)
+}
+
+// Count returns the number of rows.
+func (w *Walker) Count(ctx context.Context) (n int64, err error) {
+	b := w.from((&sqltext.Builder{Dialect: w.Dialect}).Text("SELECT COUNT(*)"))
+	err = w.Pool.QueryRowContext(ctx, b.SQL()).Scan(&n)
+	return n, err
+}
+
+// Walk calls visit with batches of the index's values, tuple after tuple, and the number of rows that have them.
+func (w *Walker) Walk(ctx context.Context, index change.Index, visit func(values []driver.Value, rows int) error) error {
+	width := len(index.Columns)
+	for last := []driver.Value(nil); ; {
+		page, err := w.page(ctx, index, last)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		var batch []driver.Value
+		rows := 0
+		for _, group := range page {
+			count := asInt(group[width])
+			if last = group[:width]; count > w.Chunk {
+				continue
+			}
+			if rows+count > w.Chunk {
+				if err := visit(batch, rows); err != nil {
+					return err
+				}
+				batch, rows = nil, 0
+			}
+			batch, rows = append(batch, last...), rows+count
+		}
+		if rows > 0 {
+			if err := visit(batch, rows); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// page returns the next values after last, each with its number of rows.
+func (w *Walker) page(ctx context.Context, index change.Index, last []driver.Value) ([][]driver.Value, error) {
+	names := catalog.Names(index.Columns)
+	b := &sqltext.Builder{Dialect: w.Dialect}
+	w.from(b.Text("SELECT ").Names(names...).Text(",COUNT(*)")).Text(" WHERE 1=").Arg(1)
+	for _, name := range names {
+		b.Text(" AND ").Names(name).Text(" IS NOT NULL")
+	}
+	if last != nil {
+		b.Text(" AND (").Names(names...).Text(") > (")
+		for i, value := range last {
+			b.Comma(i).Arg(index.Columns[i].Argument(value))
+		}
+		b.Text(")")
+	}
+	b.Text(" GROUP BY ").Names(names...).Text(" ORDER BY ").Names(names...).Text(" LIMIT ", strconv.Itoa(w.Chunk))
+	rows, err := w.Pool.QueryContext(ctx, b.SQL(), b.Args...)
+	if err != nil {
+		return nil, err
+	}
+	values, err := rowset.Capture(rows, rowset.All)
+	if err != nil {
+		return nil, err
+	}
+	return values.Rows, nil
+}
+
+func asInt(count driver.Value) int {
+	if text, ok := count.([]byte); ok {
+		n, _ := strconv.Atoi(string(text))
+		return n
+	}
+	n, _ := count.(int64)
+	return int(n)
+}
+
+// CanWarm reports whether lookups of several of the index's values fill an entry for each.
+func CanWarm(index change.Index) bool {
+	return len(index.Columns) > 0 && !slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool { return !c.Distinguishes() })
+}

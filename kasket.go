@@ -1,0 +1,245 @@
+package kasket
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/rowset"
+	"github.com/kasket-go/kasket/internal/source"
+	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/tasks"
+	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/store/memstore"
+)
+
+const (
+	pluginName               = "kasket"
+	defaultMaxCollectionSize = 100
+	defaultTimeout           = 250 * time.Millisecond
+)
+
+// Config configures a [Cache]. The zero value is right for any deployment.
+type Config struct {
+	// Store holds the cached rows. The default is 256 MiB in this process. With
+	// several processes a shared store caches far more. Whoever opens a store
+	// closes it, after the Cache.
+	Store store.Store
+
+	// Namespace keeps these entries apart from others in the same store.
+	// Processes that use one database should use one namespace.
+	Namespace string
+
+	// TTL is the longest that an entry lives, and so the longest that a write
+	// which bypasses GORM can go unseen. The default is one hour.
+	TTL time.Duration
+
+	// MaxCollectionSize is the most rows that are cached for one value of an
+	// index. The default is 100.
+	MaxCollectionSize int
+
+	// WriteThrough reads saved rows back into the cache before the write returns.
+	WriteThrough bool
+
+	// Timeout bounds one call of the store. The default is 250 ms.
+	Timeout time.Duration
+
+	// Strict makes reads and writes return the store's errors instead of going
+	// on without it. A write then fails before anything is committed.
+	Strict bool
+
+	// SingleProcess does without the control table. Set it only if no other
+	// process writes to the database. It needs the in-process store.
+	SingleProcess bool
+
+	// VerifyRate is the share of hits, from 0 to 1, that are compared with the
+	// database in the background. A difference is reported and repaired.
+	VerifyRate float64
+
+	// OnEvent is called for each [Event], from many goroutines and on the path
+	// of the query. It must be quick, and must not use the database.
+	OnEvent func(context.Context, Event)
+}
+
+func (cfg *Config) validate() error {
+	_, inProcess := cfg.Store.(*memstore.Store)
+	switch given := reflect.ValueOf(cfg.Store); {
+	case given.Kind() == reflect.Pointer && given.IsNil():
+		return fmt.Errorf("Config.Store is a nil %T", cfg.Store)
+	case cfg.TTL < 0:
+		return fmt.Errorf("Config.TTL is %v; it must be positive, or zero for the default", cfg.TTL)
+	case cfg.MaxCollectionSize < 0:
+		return fmt.Errorf("Config.MaxCollectionSize is %d; it must be positive, or zero for the default", cfg.MaxCollectionSize)
+	case cfg.Timeout < 0:
+		return fmt.Errorf("Config.Timeout is %v; it must be positive, or zero for the default", cfg.Timeout)
+	case !(cfg.VerifyRate >= 0 && cfg.VerifyRate <= 1): // NaN too
+		return fmt.Errorf("Config.VerifyRate is %v; it must be from 0 to 1", cfg.VerifyRate)
+	case cfg.SingleProcess && cfg.Store != nil && !inProcess:
+		return fmt.Errorf("Config.SingleProcess needs the in-process store, but Config.Store is a %T", cfg.Store)
+	}
+	cfg.TTL = boundedTTL(cmp.Or(cfg.TTL, defaultTTL))
+	cfg.MaxCollectionSize = min(cmp.Or(cfg.MaxCollectionSize, defaultMaxCollectionSize), query.MaxBytes)
+	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
+	return nil
+}
+
+// ErrNotInUse is returned by the methods of a [Cache] that has not been passed to db.Use, or has been closed.
+var ErrNotInUse = errors.New("kasket: the cache is not in use: it needs a successful db.Use, and no Close")
+
+// Cache is the plugin. It serves one *gorm.DB, and is safe for concurrent use.
+type Cache struct {
+	config Config
+	models []any
+
+	lifecycle sync.Mutex
+	// running is set from db.Use to Close. Writes are followed after Close too.
+	running atomic.Bool
+	root    *gorm.DB
+	sources source.Config
+	// ownStore is the in-process store, if the Cache made it.
+	ownStore *memstore.Store
+
+	declarations
+	databases
+	statements *statements
+	player     *rowset.Player
+	monitor    *monitor
+	samples    chan sample
+	loaders    []*loader
+	fetches    fetches
+}
+
+// Plugin returns a cache for the given models, to be passed to db.Use, which
+// reports any mistake in them or in cfg. Each is a struct, a pointer to one, or
+// a [Declaration]. A model with kasket tags is cached even if it is not listed.
+func Plugin(cfg Config, models ...any) *Cache {
+	return &Cache{config: cfg, models: models, monitor: newMonitor(cfg.OnEvent), samples: make(chan sample, pendingSamples)}
+}
+
+// Name implements [gorm.Plugin].
+func (*Cache) Name() string { return pluginName }
+
+// Initialize implements [gorm.Plugin]; call db.Use instead. It needs the
+// database, where it creates the control table, but not the store. After an
+// error db is as it was.
+func (c *Cache) Initialize(db *gorm.DB) error {
+	c.lifecycle.Lock()
+	defer c.lifecycle.Unlock()
+	if c.root != nil {
+		if db.Plugins[pluginName] != gorm.Plugin(c) {
+			return errors.New("kasket: a Cache serves one *gorm.DB; call Plugin again for another")
+		}
+		// dbresolver opens its sources and replicas with a copy of the configuration.
+		c.wrapPools(db)
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), source.Patience)
+	defer cancel()
+	if err := c.start(ctx, db); err != nil {
+		c.stop()
+		c.root = nil
+		return fmt.Errorf("kasket: %w", err)
+	}
+	c.loaders = c.newLoaders()
+	c.running.Store(true)
+	c.startBackground(ctx)
+	return nil
+}
+
+var servers = map[string]sqltext.Server{"postgres": sqltext.Postgres, "mysql": sqltext.MySQL, "sqlite": sqltext.SQLite, "sqlite3": sqltext.SQLite}
+
+func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
+	if err := c.config.validate(); err != nil {
+		return err
+	}
+	server, ok := servers[db.Name()]
+	if !ok {
+		return fmt.Errorf("the %s dialect is not supported; PostgreSQL, MySQL, MariaDB and SQLite are", db.Name())
+	}
+	c.root = db.Session(&gorm.Session{NewDB: true, Context: context.Background()})
+	if err := c.declare(db, c.models); err != nil {
+		return err
+	}
+	if checker, ok := c.config.Store.(interface{ Check(context.Context) error }); ok {
+		if err := checker.Check(ctx); err != nil {
+			return fmt.Errorf("Config.Store: %w", err)
+		}
+	}
+	c.monitor.warn = func(message string) { db.Logger.Warn(context.Background(), "kasket: %s", message) }
+	c.sources = source.Config{
+		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess, Strict: c.config.Strict,
+		Tasks: tasks.New(), Report: c.monitor.failed, Warn: c.monitor.warn,
+	}
+	if err := c.openStores(ctx); err != nil {
+		return err
+	}
+	if err := c.attachMain(ctx, db); err != nil {
+		return err
+	}
+	c.statements, c.player = newStatements(c.main.Catalog().Dialect), rowset.NewPlayer()
+	return c.install(db)
+}
+
+func (c *Cache) openStores(ctx context.Context) error {
+	local, inProcess := c.config.Store.(*memstore.Store)
+	if !inProcess {
+		c.ownStore = memstore.New(memstore.Options{})
+		local = c.ownStore
+	}
+	c.sources.Local = guard.NewClient(local, c.config.Timeout)
+	if c.sources.Shared = c.sources.Local; !inProcess && c.config.Store != nil {
+		c.sources.Shared = guard.NewClient(c.config.Store, c.config.Timeout)
+	}
+	_, err := c.sources.Local.Do(ctx, nil) // learns its ID
+	return err
+}
+
+func (c *Cache) startBackground(ctx context.Context) {
+	if c.config.VerifyRate > 0 {
+		c.startVerifier()
+	}
+	c.startLoaders(ctx)
+}
+
+// Close stops the cache's goroutines and lets the next process start caching at
+// once. Call it before closing the database. Afterwards reads go to the
+// database, and writes still invalidate what other processes have cached.
+// Calling it again does nothing.
+func (c *Cache) Close() error {
+	c.lifecycle.Lock()
+	defer c.lifecycle.Unlock()
+	if c.running.Swap(false) {
+		c.stop()
+	}
+	return nil
+}
+
+func (c *Cache) stop() {
+	if c.sources.Tasks != nil {
+		c.sources.Tasks.Close()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*control.Lease)
+	defer cancel()
+	for _, d := range c.all() {
+		// At worst the next process waits a little before it caches.
+		if err := d.Close(ctx); err != nil {
+			c.monitor.failed(ctx, "", err)
+		}
+	}
+	if c.player != nil {
+		c.player.Close()
+	}
+	if c.ownStore != nil {
+		_ = c.ownStore.Close() // never fails
+	}
+}

@@ -1,0 +1,233 @@
+package kasket
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"reflect"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
+	"gorm.io/gorm/logger"
+
+	"github.com/kasket-go/kasket/internal/commit"
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/rowset"
+	"github.com/kasket-go/kasket/internal/source"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// hitComment marks a query in GORM's log as one that never reached the database.
+const hitComment = " /* kasket: hit */"
+
+// read is one query on its way through the cache.
+type read struct {
+	db *gorm.DB
+	// row is set in GORM's Row chain, which serves Scan, Row and Rows.
+	row bool
+	options
+	statement *statement
+	plan      *readPlan
+	database  *database
+	request   query.Request
+	query.Outcome
+	// firstRow spares most reads an allocation.
+	firstRow [1]rowset.Row
+}
+
+// onRead replaces the step of a chain that queries. Preloads, hooks and the logger run as ever.
+func (c *Cache) onRead(row bool) func(next callback) callback {
+	return func(next callback) callback {
+		write := c.onWrite(next)
+		return func(db *gorm.DB) {
+			if db.Error == nil && !db.DryRun {
+				// The built SQL is what the database would see, however the query was spelled.
+				callbacks.BuildQuerySQL(db)
+			}
+			stmt := db.Statement
+			if db.Error != nil || db.DryRun {
+				next(db)
+				return
+			}
+			s := c.statements.get(stmt.SQL.String(), stmt.Schema)
+			if c.mayChange(stmt.Context, stmt.ConnPool, s.Statement) {
+				write(db)
+			} else if !c.serve(&read{db: db, row: row, options: optionsOf(db), statement: s}) {
+				next(db)
+			}
+		}
+	}
+}
+
+// serve reports whether it has answered the read, which otherwise goes to the database.
+func (c *Cache) serve(r *read) (answered bool) {
+	stmt := r.db.Statement
+	ctx := stmt.Context
+	r.plan = c.firstLook(stmt, r.statement)
+	r.request.Began = control.Now()
+	if r.Reason = c.prepare(ctx, r); r.Reason != "" {
+		r.Verdict = query.Bypass
+	} else {
+		r.Result.Rows = r.firstRow[:0]
+		r.database.reader.Read(ctx, r.plan.Plan, &r.request, &r.Outcome)
+	}
+	switch {
+	case r.Err != nil:
+		answered = c.deliverError(r)
+	case r.Answered:
+		answered = c.deliver(r)
+	}
+	if !answered && r.Verdict != query.Bypass {
+		r.Verdict, r.Reason = query.Bypass, reason.Unavailable
+	}
+	if r.Verdict == query.Hit {
+		stmt.SQL.WriteString(hitComment)
+		c.sample(r)
+	}
+	if r.recorder != nil {
+		r.record()
+	}
+	c.monitor.read(ctx, r)
+	return answered
+}
+
+// prepare finds the read's database and plan, or returns why it must bypass.
+func (c *Cache) prepare(ctx context.Context, r *read) (bypass string) {
+	stmt := r.db.Statement
+	switch {
+	case r.bypass:
+		return reason.Requested
+	case r.plan.neverCached():
+		return r.plan.bypass
+	case r.row && isStreaming(r.db):
+		return reason.Streaming
+	}
+	if r.database, r.request.Pool, bypass = c.readable(ctx, r.db, r.request.Began); bypass != "" {
+		return bypass
+	}
+	if r.database.IsHidden(r.statement.Select.Table) {
+		return reason.Session
+	}
+	r.plan = c.plan(ctx, r.database, stmt, r.statement)
+	r.request.Args, r.request.TTL, r.request.Refresh, r.request.Depend = stmt.Vars, r.ttl, r.refresh, r.recorder != nil
+	// Without a model GORM goes by the driver's column types, which SQLite takes from the first row.
+	r.request.Exact = r.database.Server == sqltext.SQLite && (r.row || stmt.Schema == nil)
+	return r.plan.bypass
+}
+
+// readable returns the database and primary pool of a handle, or why it cannot use the cache now.
+func (c *Cache) readable(ctx context.Context, db *gorm.DB, began control.Instant) (d *database, pool gorm.ConnPool, bypass string) {
+	switch commit.Base(db.Statement.ConnPool).(type) {
+	case gorm.TxCommitter:
+		return nil, nil, reason.Transaction
+	case *sql.Conn, *tap:
+		return nil, nil, reason.Connection
+	}
+	if !c.running.Load() {
+		return nil, nil, reason.Closed
+	}
+	pool = primary(db)
+	d, err := c.databaseOf(ctx, pool)
+	switch {
+	case err != nil || ctx.Err() != nil:
+		bypass = reason.Unavailable
+	case d.InTransaction():
+		bypass = reason.Transaction
+	case d.Diverged():
+		bypass = reason.Session
+	case d.Ready(ctx, nil, began, source.Current) != nil:
+		bypass = reason.Unavailable
+	}
+	return d, pool, bypass
+}
+
+var scanLogger = reflect.TypeOf(logger.Recorder.New())
+
+// isStreaming tells Rows from Row, and from Scan, which installs a logger of its own.
+func isStreaming(db *gorm.DB) bool { return wantsRows(db) && reflect.TypeOf(db.Logger) != scanLogger }
+
+func wantsRows(db *gorm.DB) bool {
+	setting, _ := db.Get("rows")
+	rows, _ := setting.(bool)
+	return rows
+}
+
+// deliver gives the result to the caller as GORM's own callback would.
+func (c *Cache) deliver(r *read) bool {
+	db, stmt, columns := r.db, r.db.Statement, r.plan.Table.ColumnNames
+	if r.row {
+		values, err := r.Result.Decode(columns)
+		return err == nil && c.deliverRow(db, values, nil)
+	}
+	if n, ok := r.scanner().Scan(stmt.Context, r.Result.Rows, stmt.ReflectValue); ok {
+		if db.RowsAffected = int64(n); n == 0 && stmt.RaiseErrorOnNotFound {
+			_ = db.AddError(gorm.ErrRecordNotFound)
+		}
+	} else if !c.replay(db, r.Result, columns) {
+		return false
+	}
+	if stmt.Result != nil {
+		stmt.Result.RowsAffected = db.RowsAffected
+	}
+	return true
+}
+
+func (r *read) scanner() *rowset.Scanner {
+	if len(r.db.Statement.ColumnMapping) > 0 {
+		return nil
+	}
+	s := r.plan.scanner.Load()
+	if s == nil || s.names != r.Result.Names {
+		s = &scanner{rowset.NewScanner(r.statement.model, r.Result.Columns(r.plan.Table.ColumnNames)), r.Result.Names}
+		r.plan.scanner.Store(s)
+	}
+	return s.Scanner
+}
+
+// replay has gorm.Scan fill the destination. It fails if the result cannot be decoded.
+func (c *Cache) replay(db *gorm.DB, result rowset.Result, tableColumns []string) bool {
+	rows, err := c.player.Rows(result.Decode(tableColumns))
+	if err != nil {
+		return false
+	}
+	defer func() { _ = db.AddError(rows.Close()) }()
+	gorm.Scan(rows, db, 0)
+	return true
+}
+
+func (c *Cache) deliverRow(db *gorm.DB, values *rowset.Values, err error) bool {
+	if db.RowsAffected = -1; wantsRows(db) {
+		db.Statement.Settings.Delete("rows")
+		db.Statement.Dest, db.Error = c.player.Rows(values, err)
+	} else {
+		db.Statement.Dest = c.player.Row(values, err)
+	}
+	return true
+}
+
+func (c *Cache) deliverError(r *read) bool {
+	if r.row {
+		return c.deliverRow(r.db, nil, r.Err)
+	}
+	_ = r.db.AddError(r.Err)
+	return true
+}
+
+// record makes the value of the enclosing Fetch depend on this read.
+func (r *read) record() {
+	switch {
+	case r.Verdict == query.Bypass:
+		r.recorder.Spoil(r.Reason)
+	case r.Err != nil:
+		r.recorder.Spoil(reason.Unavailable)
+	case r.Dependency == nil:
+		r.recorder.Spoil(reason.Raced)
+	case r.database.Source != r.recorder.Source:
+		r.recorder.Spoil(reason.OtherDatabase)
+	default:
+		r.recorder.Depend(time.Now().Add(cmp.Or(r.ttl, r.plan.Table.Policy.TTL)), *r.Dependency)
+	}
+}

@@ -1,0 +1,85 @@
+package kasket
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/store"
+)
+
+// Status is the state of the store and of the tables.
+type Status struct {
+	// Nodes lists the store's servers.
+	Nodes []store.Node
+	// Tables lists, by name, those that are declared or that any process has cached.
+	Tables []TableStatus
+	// Paused is set from Pause to Resume.
+	Paused bool
+	// Alone is set if no other process uses kasket on the database.
+	Alone bool
+}
+
+// TableStatus is the state of one table.
+type TableStatus struct {
+	Name string
+	// State is one of:
+	//   - "caching": reads may hit;
+	//   - "caching in several stores": they may, but each write makes it "settling";
+	//   - "settling": processes are agreeing on who caches it, which takes about 10 seconds;
+	//   - "idle": nobody has read it since it was declared or flushed;
+	//   - "paused".
+	State string
+	// Indexes lists those that any process reads, each as its columns separated by commas.
+	Indexes []string
+	// Whole is empty unless the table is declared with WholeTable. Then it is
+	// "loading", "loaded" or "too big".
+	Whole string
+}
+
+// Status asks the store and the database. If the database fails, the nodes are still returned.
+func (c *Cache) Status(ctx context.Context) (Status, error) {
+	if !c.running.Load() {
+		return Status{}, ErrNotInUse
+	}
+	status := Status{Nodes: c.nodes(ctx, c.sources.Shared), Alone: true}
+	for _, d := range c.all() {
+		err := d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, control.Now()) })
+		if err != nil {
+			return status, fmt.Errorf("kasket: %w", err)
+		}
+		view := d.Control.View()
+		status.Paused, status.Alone = status.Paused || view.Paused, status.Alone && view.Alone
+		for name, row := range view.Tables {
+			status.Tables = append(status.Tables, TableStatus{Name: displayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
+		}
+	}
+	for _, d := range c.listed {
+		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, d.name.String()) })
+		if at < 0 {
+			at = len(status.Tables)
+			status.Tables = append(status.Tables, TableStatus{Name: d.name.String(), State: c.main.Control.View().State(d.name.String())})
+		}
+		if l := slices.IndexFunc(c.loaders, func(l *loader) bool { return l.declared == d }); l >= 0 {
+			status.Tables[at].Whole = *c.loaders[l].state.Load()
+		}
+	}
+	slices.SortFunc(status.Tables, func(a, b TableStatus) int { return cmp.Compare(a.Name, b.Name) })
+	return status, nil
+}
+
+func (c *Cache) nodes(ctx context.Context, client *guard.Client) []store.Node {
+	ctx, cancel := context.WithTimeout(ctx, max(c.config.Timeout, control.Lease))
+	defer cancel()
+	if inspector, ok := client.Store.(store.Inspector); ok {
+		return inspector.Nodes(ctx)
+	}
+	_, err := client.Store.Do(ctx, nil)
+	return []store.Node{{Address: fmt.Sprintf("%T", client.Store), Err: err}}
+}

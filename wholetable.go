@@ -1,0 +1,239 @@
+package kasket
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/preload"
+	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/source"
+	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/tasks"
+)
+
+const (
+	defaultChunkSize = 1000
+	// entryOverhead is about what a store spends on an entry and its token, beyond the rows.
+	entryOverhead = 450
+	// failedLoadInterval spaces out attempts after an error.
+	failedLoadInterval = 10 * time.Second
+)
+
+// The states of a whole table, as Status gives them.
+const loading, loaded, tooBig = "loading", "loaded", "too big"
+
+var errTooBig = errors.New("too big: the table would take over half of the store, so it is cached on demand; give the store more memory")
+
+// WholeTable is for reference data such as plans, routes and flags. The table
+// is loaded in the background at start-up, so that the first lookup on any of
+// its indexes is a hit, and again before its entries expire. Any other
+// deterministic query on it is cached too, until the table's next write.
+func (d *Declaration) WholeTable() *Declaration {
+	d.whole = true
+	return d
+}
+
+// ChunkSize sets how many rows a WholeTable loads at a time: 1,000 by default,
+// and at most 10,000. An index value with more rows is cached on demand.
+func (d *Declaration) ChunkSize(rows int) *Declaration {
+	d.chunkSize = rows
+	return d.require(rows > 0 && rows <= query.MaxValues, "ChunkSize(%d): the size must be from 1 to %d", rows, query.MaxValues)
+}
+
+// ReloadBefore sets how long before its first entry can expire a WholeTable is
+// loaded again. The default is a tenth of its TTL.
+func (d *Declaration) ReloadBefore(lead time.Duration) *Declaration {
+	d.reloadBefore = lead
+	return d.require(lead > 0, "ReloadBefore(%v): the duration must be positive", lead)
+}
+
+// reloadInterval returns the time between loads. Jitter may end an entry after nine tenths of its TTL.
+func (d *Declaration) reloadInterval(ttl time.Duration) time.Duration {
+	return ttl - ttl/10 - cmp.Or(d.reloadBefore, ttl/10)
+}
+
+func (d *Declaration) checkLoading(ttl time.Duration) error {
+	switch {
+	case !d.whole && (d.chunkSize != 0 || d.reloadBefore != 0):
+		return errors.New("ChunkSize and ReloadBefore need WholeTable")
+	case d.reloadInterval(ttl) <= 0:
+		return fmt.Errorf("ReloadBefore(%v): the duration must be less than nine tenths of the TTL, %v", d.reloadBefore, ttl)
+	}
+	return nil
+}
+
+// loader keeps one whole table loaded.
+type loader struct {
+	*declared
+	cache *Cache
+	state atomic.Pointer[string]
+
+	busy tasks.Mutex
+	// epoch is the one that was loaded, and due when to load again regardless.
+	epoch int64
+	due   time.Time
+}
+
+func (c *Cache) newLoaders() (loaders []*loader) {
+	for _, d := range c.listed {
+		if d.whole {
+			l := &loader{declared: d, cache: c, busy: tasks.NewMutex()}
+			l.state.Store(new(loading))
+			loaders = append(loaders, l)
+		}
+	}
+	return loaders
+}
+
+func (c *Cache) startLoaders(ctx context.Context) {
+	for _, l := range c.loaders {
+		if c.main.Catalog().Transient {
+			l.step(ctx) // another connection would open another in-memory database
+			continue
+		}
+		c.sources.Tasks.Go(func(ctx context.Context) {
+			for tasks.Sleep(ctx, l.step(ctx)) {
+				continue
+			}
+		})
+	}
+}
+
+// step loads the table if it is due or has been flushed, and returns when to look again.
+func (l *loader) step(ctx context.Context) time.Duration {
+	if l.busy.Lock(ctx) != nil {
+		return 0
+	}
+	defer l.busy.Unlock()
+	err := l.load(ctx, false)
+	switch wait := new(notYet); {
+	case errors.As(err, wait), ctx.Err() != nil:
+		return control.Lease / 4
+	case err != nil && !errors.Is(err, errTooBig):
+		l.cache.monitor.failed(ctx, l.name.String(), err)
+		return failedLoadInterval
+	}
+	return min(control.Lease, time.Until(l.due))
+}
+
+// notYet is the reason why a table cannot be loaded for now.
+type notYet string
+
+func (why notYet) Error() string { return string(why) }
+
+func (l *loader) load(ctx context.Context, force bool) error {
+	c, began := l.cache, time.Now()
+	d, pool, bypass := c.readable(ctx, c.blank(ctx, l.schema).Table(l.name.String()), control.Now())
+	if bypass != "" {
+		return notYet(bypass)
+	}
+	t, err := resolve(ctx, pool, d.Catalog(), l.name)
+	if t == nil {
+		return cmp.Or[error](err, notYet(reason.NoTable))
+	}
+	table, view := c.table(d, t, l.schema), d.Control.View()
+	row := view.Row(table.RowName)
+	switch {
+	case view.Paused:
+		return notYet(reason.Paused)
+	case !row.Open():
+		return notYet(reason.Settling)
+	case !force && began.Before(l.due) && (row.Epoch == l.epoch || *l.state.Load() == tooBig):
+		return nil
+	}
+	epoch, err := l.fill(ctx, d, table, &preload.Walker{Pool: pool, Dialect: d.Catalog().Dialect, Table: t, Chunk: cmp.Or(l.chunkSize, defaultChunkSize)})
+	event, state := Event{Kind: EventLoad, Table: table.RowName, Duration: time.Since(began)}, loaded
+	if errors.Is(err, errTooBig) {
+		event.Reason, state = err.Error(), tooBig
+		c.monitor.warnOnce(table.RowName + " is " + err.Error())
+	} else if err != nil {
+		return err
+	}
+	l.epoch, l.due = epoch, began.Add(l.reloadInterval(table.Policy.TTL))
+	l.state.Store(&state)
+	c.monitor.report(ctx, event)
+	return err
+}
+
+// fill warms every value of every index, and returns the epoch at which it began.
+func (l *loader) fill(ctx context.Context, d *database, table *query.Table, walker *preload.Walker) (epoch int64, err error) {
+	total, err := walker.Count(ctx)
+	var capacity int64
+	for _, node := range l.cache.nodes(ctx, table.Client()) {
+		capacity += node.MaxBytes
+	}
+	epoch, first := d.Control.View().Row(table.RowName).Epoch, true
+	for _, index := range table.Indexes {
+		if err != nil || !preload.CanWarm(index) {
+			continue
+		}
+		err = walker.Walk(ctx, index, func(values []driver.Value, rows int) error {
+			out := l.cache.warm(ctx, d, table, l.schema, index, values, true)
+			switch {
+			case out.Reason != "" && !reason.Lasts(out.Reason):
+				return notYet(out.Reason)
+			case out.Reason != "" && !out.Answered:
+				return fmt.Errorf("kasket: cannot load %s: %s", table.RowName, out.Reason)
+			case !first:
+				return nil
+			}
+			// The first chunk made the claim, and tells what the rest will take.
+			epoch, first = d.Control.View().Row(table.RowName).Epoch, false
+			perRow := int64(out.FilledBytes/rows + entryOverhead)
+			if capacity > 0 && total*perRow*int64(len(table.Indexes)-1) > capacity/2 {
+				return errTooBig
+			}
+			return nil
+		})
+	}
+	return epoch, err
+}
+
+// Reload loads the named whole tables from the database, or all if none is
+// named, and returns when they are loaded. Lookups keep hitting meanwhile.
+//
+// It replaces the entries of the rows that it finds. After a write that
+// bypassed GORM, call [Cache.Flush] first, to expire other queries and deleted rows.
+func (c *Cache) Reload(ctx context.Context, tables ...string) error {
+	if !c.running.Load() {
+		return ErrNotInUse
+	}
+	loaders := c.loaders
+	if len(tables) > 0 {
+		loaders = nil
+	}
+	for _, name := range tables {
+		at := slices.IndexFunc(c.loaders, func(l *loader) bool { return l.names(sqltext.ParseName(name)) })
+		if at < 0 {
+			return fmt.Errorf("kasket: Reload: %q is not declared with WholeTable", name)
+		}
+		loaders = append(loaders, c.loaders[at])
+	}
+	for _, l := range loaders {
+		if err := l.reload(ctx); err != nil {
+			return fmt.Errorf("kasket: Reload of %s: %w", l.name, err)
+		}
+	}
+	return nil
+}
+
+func (l *loader) reload(ctx context.Context) error {
+	if err := l.busy.Lock(ctx); err != nil {
+		return err
+	}
+	defer l.busy.Unlock()
+	for deadline := time.Now().Add(source.Patience); ; {
+		err := l.load(ctx, true)
+		if !errors.Is(err, notYet(reason.Settling)) || time.Now().After(deadline) || !tasks.Sleep(ctx, control.Lease/4) {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
+}
