@@ -120,14 +120,14 @@ func (m *monitor) invalidated(ctx context.Context, table, extent string, took ti
 	m.report(ctx, Event{Kind: EventInvalidate, Table: table, Reason: extent, Duration: took})
 }
 
-func (m *monitor) failed(ctx context.Context, table string, err error) {
-	m.report(ctx, Event{Kind: EventError, Table: table, Err: err})
+func (m *monitor) failed(ctx context.Context, table string, began control.Instant, err error) {
+	m.report(ctx, Event{Kind: EventError, Table: table, Duration: control.Now().Sub(began), Err: err})
 }
 
 // misdeclared reports a mistake that db.Use could not see, and logs it too, since nothing returns it.
 func (m *monitor) misdeclared(table string, err error) {
 	if m.warnOnce(err.Error()) {
-		m.failed(context.Background(), table, fmt.Errorf("kasket: %w", err))
+		m.failed(context.Background(), table, control.Now(), fmt.Errorf("kasket: %w", err))
 	}
 }
 

@@ -101,20 +101,23 @@ func (f *fetch) run(ctx context.Context) error {
 	}
 	// A value that was under way may be older than a write that this caller has
 	// seen, so followers look it up again instead of taking it.
-	led := false
-	_, err := f.fetches.flights.Do(ctx, f.slot.Digest, func() ([]string, error) {
-		if led = true; f.fetches.flights.LandedSince(f.slot.Digest, f.began) {
-			if done, err := f.lookUp(ctx, EventMiss, sharedMiss); done {
-				return nil, err
+	const rounds = 2 // a value that is never stored must not make callers queue
+	for range rounds {
+		led := false
+		_, err := f.fetches.flights.Do(ctx, f.slot.Digest, func() ([]string, error) {
+			if led = true; f.fetches.flights.LandedSince(f.slot.Digest, f.began) {
+				if done, err := f.lookUp(ctx, EventMiss, sharedMiss); done {
+					return nil, err
+				}
 			}
+			return nil, f.compute(ctx)
+		})
+		if led || err != nil {
+			return err
 		}
-		return nil, f.compute(ctx)
-	})
-	if led || err != nil {
-		return err
-	}
-	if done, err := f.lookUp(ctx, EventMiss, sharedMiss); done {
-		return err
+		if done, err := f.lookUp(ctx, EventMiss, sharedMiss); done {
+			return err
+		}
 	}
 	return f.compute(ctx)
 }
@@ -146,7 +149,7 @@ func (f *fetch) uncached(ctx context.Context, why string, storeErr error) error 
 	f.recorder.Spoil(why)
 	f.emit(ctx, EventBypass, why)
 	if storeErr != nil {
-		if err := f.database.reader.StoreFailed(ctx, computed.RowName, storeErr); err != nil {
+		if err := f.database.reader.StoreFailed(ctx, computed.RowName, f.began, storeErr); err != nil {
 			return err
 		}
 	}
@@ -200,7 +203,7 @@ func (f *fetch) compute(ctx context.Context) error {
 	}
 	f.emit(ctx, EventMiss, "")
 	if storeErr != nil {
-		return f.database.reader.StoreFailed(ctx, computed.RowName, storeErr)
+		return f.database.reader.StoreFailed(ctx, computed.RowName, f.began, storeErr)
 	}
 	f.monitor.report(ctx, Event{Kind: EventFill, Table: Computed, Duration: control.Now().Sub(fillBegan)})
 	return nil

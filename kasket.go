@@ -232,8 +232,8 @@ func (c *Cache) stop() {
 	defer cancel()
 	for _, d := range c.all() {
 		// At worst the next process waits a little before it caches.
-		if err := d.Close(ctx); err != nil {
-			c.monitor.failed(ctx, "", err)
+		if began, err := control.Now(), d.Close(ctx); err != nil {
+			c.monitor.failed(ctx, "", began, err)
 		}
 	}
 	if c.player != nil {

@@ -36,6 +36,14 @@ func on(t *testing.T, test func(*testing.T, database), kinds ...string) {
 
 func isMySQL(d database) bool { return d.Kind == testenv.MySQL || d.Kind == testenv.MariaDB }
 
+// unprepared keeps pgx from preparing "SELECT *", which fails once when the columns change, with or without kasket.
+func unprepared(d database) database {
+	if d.Kind == testenv.Postgres {
+		d.DSN += "&default_query_exec_mode=exec"
+	}
+	return d
+}
+
 // newBlog returns an app with six posts.
 func newBlog(t *testing.T, d database) *app {
 	return seedPosts(apptest.New(t, d, &m.Post{}))

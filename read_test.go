@@ -124,6 +124,9 @@ func TestPreloadsHit(t *testing.T) {
 			}))
 		}
 		everything := apptest.Into(func(db *gorm.DB, accounts *[]m.Account) *gorm.DB {
+			if db == a.Plain {
+				db = db.Preload("Blogs.Posts", func(db *gorm.DB) *gorm.DB { return db.Order("id") }) // PostgreSQL moves updated rows
+			}
 			return db.Preload(clause.Associations).Preload("Blogs.Posts.Comments").Preload("Blogs.Posts.Tags").Preload("Blogs.Posts.Blog").Find(accounts, []int{1, 2})
 		})
 		filtered := apptest.Into(func(db *gorm.DB, b *m.Blog) *gorm.DB { return db.Preload("Posts", "state = ?", "draft").First(b, 1) })
@@ -254,7 +257,7 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 			a.Bypass("volatile", where("id = 1 AND random() < 2"), where("id = 1 AND updated_at < 'tomorrow'"), where("id = 1 AND updated_at < ?", "tomorrow"))
 		}
 		a.Same(where("nowhere.id = ?", 1))
-		a.Same(where("id = ? AND views = 'x' + ", 1))
+		require.Regexp(t, "^refused: ", a.Same(apptest.First[m.Post]("id = ? AND views = 'x' + ", 1))[0].Reason)
 	})
 }
 

@@ -76,11 +76,11 @@ func TestCallersShareNoMemoryWithTheCache(t *testing.T) {
 			var s m.Specimen
 			var row map[string]any
 			a.Must(a.DB.First(&s, 1))
-			a.Must(a.DB.Model(&s).Select("digest").First(&row))
+			a.Must(a.DB.Model(&s).Select("digest").First(&row, 1))
 			s.Blob[0], *s.Label, s.Words[0], s.Settings["k"], row["digest"].([]byte)[0] = 9, "x", "x", "x", 9
 		}
 		a.Hit(apptest.First[m.Specimen](1), apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB {
-			return db.Model(&m.Specimen{ID: 1}).Select("digest").First(row)
+			return db.Model(&m.Specimen{}).Select("digest").First(row, 1)
 		}))
 	})
 }

@@ -113,12 +113,12 @@ func (l *loader) step(ctx context.Context) time.Duration {
 		return 0
 	}
 	defer l.busy.Unlock()
-	err := l.load(ctx, false)
+	began, err := control.Now(), l.load(ctx, false)
 	switch wait := new(notYet); {
 	case errors.As(err, wait), ctx.Err() != nil:
 		return control.Lease / 4
 	case err != nil && !errors.Is(err, errTooBig):
-		l.cache.monitor.failed(ctx, l.name.String(), err)
+		l.cache.monitor.failed(ctx, l.name.String(), began, err)
 		return failedLoadInterval
 	}
 	return min(control.Lease, time.Until(l.due))
@@ -198,10 +198,8 @@ func (l *loader) fill(ctx context.Context, d *database, table *query.Table, walk
 }
 
 // Reload loads the named whole tables from the database, or all if none is
-// named, and returns when they are loaded. Lookups keep hitting meanwhile.
-//
-// It replaces the entries of the rows that it finds. After a write that
-// bypassed GORM, call [Cache.Flush] first, to expire other queries and deleted rows.
+// named, and returns when they are loaded. It expires them first, in every
+// process, so it also picks up writes that bypassed GORM, deletions included.
 func (c *Cache) Reload(ctx context.Context, tables ...string) error {
 	if !c.running.Load() {
 		return ErrNotInUse
@@ -230,6 +228,9 @@ func (l *loader) reload(ctx context.Context) error {
 		return err
 	}
 	defer l.busy.Unlock()
+	if err := l.cache.Invalidate(l.cache.blank(ctx, nil).Table(l.name.String())); err != nil {
+		return err
+	}
 	for deadline := time.Now().Add(source.Patience); ; {
 		err := l.load(ctx, true)
 		if !errors.Is(err, notYet(reason.Settling)) || time.Now().After(deadline) || !tasks.Sleep(ctx, control.Lease/4) {

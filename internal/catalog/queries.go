@@ -94,8 +94,10 @@ var queriesFor = map[sqltext.Server]queries{
 		columns: `SELECT m.name, c.name, c.type, '', CASE WHEN c.hidden > 1 THEN 'generated'
 				WHEN c.pk = 1 AND c.type LIKE 'integer' AND c.dflt_value IS NULL THEN 'auto_increment' END, ''
 			FROM sqlite_master m, pragma_table_xinfo(m.name) c WHERE m.type = 'table' AND m.rootpage > 0 AND ? = 'main' ORDER BY c.cid`,
-		keys: `SELECT m.name, 'PRIMARY', c.name FROM sqlite_master m, pragma_table_info(m.name) c
-			WHERE m.type = 'table' AND m.rootpage > 0 AND c.pk > 0 AND ? = 'main' ORDER BY c.pk`,
+		keys: `SELECT m.name, 'PRIMARY', c.name, c.pk FROM sqlite_master m, pragma_table_info(m.name) c
+			WHERE m.type = 'table' AND m.rootpage > 0 AND c.pk > 0 AND ? = 'main'
+			UNION ALL SELECT m.name, i.name, c.name, c.seqno FROM sqlite_master m, pragma_index_list(m.name) i, pragma_index_info(i.name) c
+			WHERE m.type = 'table' AND i."unique" AND NOT i.partial AND i.origin <> 'pk' ORDER BY 2, 4`,
 		children: `SELECT f."table", 'main', m.name, f."to", f.on_delete, f.on_update
 			FROM sqlite_master m, pragma_foreign_key_list(m.name) f WHERE m.type = 'table' AND ? = 'main' ORDER BY m.name, f.id, f.seq`,
 		triggers: `SELECT tbl_name, '', '', sql FROM sqlite_master WHERE type = 'trigger' AND ? = 'main' ORDER BY name`,

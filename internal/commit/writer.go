@@ -83,7 +83,7 @@ func (w *writer) fence(ctx context.Context, view *control.View) error {
 		if p.client == nil {
 			p.client = w.clientOf(row.Owner)
 		}
-		var err error
+		began, err := control.Now(), error(nil)
 		switch {
 		case p.client != nil:
 			err = w.hold(ctx, name, t, row, p)
@@ -91,7 +91,7 @@ func (w *writer) fence(ctx context.Context, view *control.View) error {
 			_, err = w.Shared.Do(ctx, nil)
 		}
 		if err != nil {
-			w.Report(ctx, name, err)
+			w.Report(ctx, name, began, err)
 			if w.Strict {
 				return refusal{err}
 			}
@@ -178,7 +178,7 @@ func (w *writer) release(ctx context.Context) {
 		began := control.Now()
 		id, err := p.fence.Release(ctx, p.client)
 		if err != nil && p.owner != "" {
-			w.Report(ctx, name, err)
+			w.Report(ctx, name, began, err)
 		}
 		if err != nil || !w.IsOwner(p.owner, id) {
 			p.owner = ""
@@ -206,7 +206,7 @@ func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) 
 			return err
 		})
 		if err != nil {
-			w.Report(ctx, "", err)
+			w.Report(ctx, "", committed, err)
 			w.Owe()
 			return control.Now().Add(control.Lease)
 		}

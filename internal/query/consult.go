@@ -105,7 +105,7 @@ func (r *run) miss(ctx context.Context, b *guard.Batch, slots []int, fetch fetch
 		})
 	}
 	if ours := (rewritten{}); errors.As(err, &ours) {
-		return false // the user's own query gets the user's own error
+		return !r.bypass(reason.Refused) // the user's own query gets the user's own error
 	}
 	if r.Err = cmp.Or(err, r.Err); r.Err != nil {
 		return false
@@ -128,7 +128,7 @@ func (r *run) fill(ctx context.Context, b *guard.Batch, slots []int, bodies []st
 		}
 	}
 	if err := b.Fill(ctx, slots, entries, func() time.Duration { return Jitter(ttl) }); err != nil {
-		r.Err = r.StoreFailed(ctx, r.plan.Table.RowName, err)
+		r.Err = r.StoreFailed(ctx, r.plan.Table.RowName, began, err)
 		return
 	}
 	r.Filled, r.FilledBytes, r.FillTook = r.Filled+filled, r.FilledBytes+size, r.FillTook+control.Now().Sub(began)

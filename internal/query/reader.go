@@ -150,16 +150,16 @@ func (r *run) bypass(why string) (done bool) {
 
 func (r *run) storeFailed(ctx context.Context, err error) {
 	r.bypass(reason.Unavailable)
-	r.Err = r.StoreFailed(ctx, r.plan.Table.RowName, err)
+	r.Err = r.StoreFailed(ctx, r.plan.Table.RowName, r.Began, err)
 }
 
 // StoreFailed reports a store's error, and returns it if the caller must see it.
-func (r *Reader) StoreFailed(ctx context.Context, table string, err error) error {
+func (r *Reader) StoreFailed(ctx context.Context, table string, began control.Instant, err error) error {
 	if ctx.Err() != nil {
 		return nil // the database will say so
 	}
 	if !errors.Is(err, guard.ErrSkipped) {
-		r.Report(ctx, table, err)
+		r.Report(ctx, table, began, err)
 	}
 	if r.Strict {
 		return err

@@ -41,12 +41,13 @@ const (
 	Requested   = "requested: the query has kasket.Bypass"
 	Transaction = "transaction: reads in a transaction must see its own writes; read outside it"
 	Connection  = "connection: db.Connection may carry session state; read outside it"
-	Session     = "session: SET or USE changed a pooled connection; put the setting in the DSN"
+	Session     = "session: SET, USE or a temporary table changed a pooled connection; put settings in the DSN"
 	Writing     = "write under way: the table is cached again when a transaction that kasket did not begin has ended"
 	Raced       = "raced: a write changed some of the rows while they were read; nothing to change"
 	Paused      = "paused: call Resume, or run kasket resume"
 	Settling    = "settling: processes are agreeing on who caches the table, which takes about 10 seconds"
 	Unavailable = "unavailable: the store or the database did not answer; see the cache_error events"
+	Refused     = "refused: the database failed the query; see its error"
 	Closed      = "closed: the cache has been closed"
 )
 
@@ -69,7 +70,7 @@ func Label(reason string) string {
 // Lasts reports whether a query will keep bypassing for this reason, though nobody asked it to.
 func Lasts(reason string) bool {
 	switch reason {
-	case Requested, Writing, Raced, Paused, Settling, Unavailable, Closed:
+	case Requested, Writing, Raced, Paused, Settling, Unavailable, Refused, Closed:
 		return false
 	}
 	return true

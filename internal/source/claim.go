@@ -33,7 +33,7 @@ func (s *Source) Admit(ctx context.Context, c *Claim, began control.Instant) (ro
 	}
 	view := s.Control.View()
 	if !s.claimed(view, c) && view.MayClaim(c.Table) {
-		if err := s.claim(ctx, c); err != nil {
+		if err := s.claim(ctx, c, began); err != nil {
 			return nil, reason.Unavailable, err
 		}
 		view = s.Control.View()
@@ -71,7 +71,7 @@ func (s *Source) claimed(view *control.View, c *Claim) bool {
 	return s.Serves(row, c.Client.LastID()) && slices.Contains(row.Indexes, c.Index)
 }
 
-func (s *Source) claim(ctx context.Context, c *Claim) error {
+func (s *Source) claim(ctx context.Context, c *Claim, began control.Instant) error {
 	if int64(control.Now()) < s.claimFailed.Load() || s.claiming.Lock(ctx) != nil {
 		return nil //nolint:nilerr // The database will report the context's end.
 	}
@@ -93,7 +93,7 @@ func (s *Source) claim(ctx context.Context, c *Claim) error {
 	})
 	if err != nil && ctx.Err() == nil {
 		s.claimFailed.Store(int64(control.Now().Add(control.Lease)))
-		s.Report(ctx, c.Table, err)
+		s.Report(ctx, c.Table, began, err)
 	}
 	return nil
 }

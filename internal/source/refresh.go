@@ -94,7 +94,7 @@ func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began control.In
 	err := s.With(ctx, conn, func(conn gorm.ConnPool) error { return s.Refresh(ctx, conn, began, need) })
 	if err != nil && ctx.Err() == nil {
 		s.retryAt.Store(int64(control.Now().Add(retryInterval)))
-		s.Report(ctx, "", err)
+		s.Report(ctx, "", began, err)
 	}
 	return err
 }

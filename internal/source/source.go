@@ -29,7 +29,7 @@ type Config struct {
 	Shared, Local *guard.Client
 	Tasks         *tasks.Group
 	// Report is told of errors that the caller is spared.
-	Report func(ctx context.Context, table string, err error)
+	Report func(ctx context.Context, table string, began control.Instant, err error)
 	// Warn logs advice to the operator.
 	Warn func(message string)
 }

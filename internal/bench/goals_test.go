@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sort"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket"
+	"github.com/kasket-go/kasket/internal/testenv"
+)
+
+func byKey(db *gorm.DB, r *rand.Rand) error { return db.First(new(User), anyID(r)).Error }
+
+func byEmail(db *gorm.DB, r *rand.Rand) error {
+	return db.First(new(User), "email = ?", emails[anyID(r)]).Error
+}
+
+func byTeam(db *gorm.DB, r *rand.Rand) error {
+	return db.Find(new([]User), "team_id = ?", 1+r.Int64N(rows/teamSize)).Error
+}
+
+func byIDs(n int) func(*gorm.DB, *rand.Rand) error {
+	return func(db *gorm.DB, r *rand.Rand) error { return db.Find(new([]User), someIDs(r, n)).Error }
+}
+
+func update(db *gorm.DB, r *rand.Rand) error {
+	return db.Model(&User{ID: anyID(r)}).Update("logins", r.Int64N(1000)).Error
+}
+
+func uncached(db *gorm.DB, r *rand.Rand) error {
+	id := anyID(r)
+	return db.First(new(User), "id BETWEEN ? AND ?", id, id).Error
+}
+
+// zipf holds the cumulative weights of ids whose popularity falls as 1/rank^1.1.
+var zipf = func() (weights []float64) {
+	sum := 0.0
+	for rank := range rows {
+		sum += math.Pow(float64(rank+1), -1.1)
+		weights = append(weights, sum)
+	}
+	return weights
+}()
+
+// mixed is 95% reads and 5% updates by key.
+func mixed(db *gorm.DB, r *rand.Rand) error {
+	id := int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
+	if r.IntN(100) < 5 {
+		return db.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
+	}
+	return db.First(new(User), id).Error
+}
+
+func raceMixed(b *testing.B, plain, cached app) {
+	rate := cached.warm(b).hitRate()
+	race(b, 16, each(mixed, plain, cached)...)
+	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits\n", b.Name()[len("Benchmark"):], cached.name, 100*rate())
+}
+
+// noOp is GORM's floor: its chain with the query left out.
+func noOp(b *testing.B) app {
+	db := testenv.NewDatabase(b, testenv.Postgres).Open(b, nil)
+	require.NoError(b, db.Callback().Query().Replace("gorm:query", func(*gorm.DB) {}))
+	return app{DB: db, name: "no-op"}
+}
+
+// cacheAside is what people write by hand: a go-redis GET and JSON.
+func cacheAside(b *testing.B) contender {
+	options, err := redis.ParseURL(address(b, "KASKET_REDIS"))
+	require.NoError(b, err)
+	client, ctx := redis.NewClient(options), b.Context()
+	b.Cleanup(func() { _ = client.Close() })
+	for id := int64(1); id <= rows; id++ {
+		user := newUser(id)
+		user.ID, user.CreatedAt, user.UpdatedAt = id, time.Now(), time.Now()
+		encoded, err := json.Marshal(user)
+		require.NoError(b, err)
+		require.NoError(b, client.Set(ctx, fmt.Sprint("user:", id), encoded, time.Hour).Err())
+	}
+	return contender{"cache-aside", func(r *rand.Rand) error {
+		encoded, err := client.Get(ctx, "user:"+strconv.FormatInt(anyID(r), 10)).Bytes()
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(encoded, new(User))
+	}}
+}
+
+// BenchmarkGoals measures the figures of the README.
+func BenchmarkGoals(b *testing.B) {
+	plain := newApp(b, testenv.Postgres, "PostgreSQL")
+	b.Run("in-process", func(b *testing.B) {
+		cached, floor := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{}).warm(b), noOp(b)
+		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, floor, cached, plain)...) })
+		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
+		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
+		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("not cached", func(b *testing.B) {
+			// The same database and connection, with and without the plugin.
+			pool, err := cached.DB.DB()
+			require.NoError(b, err)
+			same, err := gorm.Open(testenv.Database{Kind: testenv.Postgres}.DialectorOn(pool), &gorm.Config{Logger: cached.Logger})
+			require.NoError(b, err)
+			race(b, 1, each(uncached, app{DB: same, name: plain.name}, cached)...)
+		})
+		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+	})
+	b.Run("Redis", func(b *testing.B) {
+		cached, aside := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{Store: openRedis(b)}).warm(b), cacheAside(b)
+		hit := append([]contender{aside}, each(byKey, cached, plain)...)
+		b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
+		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
+		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+	})
+}
