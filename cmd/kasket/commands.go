@@ -1,0 +1,147 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// dispatch checks a command's arguments before it connects.
+func dispatch(ctx context.Context, opts options, command string, args []string) (report, error) {
+	var act func(*database, context.Context) (report, error)
+	switch command {
+	case "ddl":
+	case "status":
+		act = (*database).status
+	case "pause":
+		act = (*database).pause
+	case "resume":
+		act = (*database).resume
+	case "flush":
+		tables := args
+		act, args = func(d *database, ctx context.Context) (report, error) { return d.flush(ctx, tables) }, nil
+	case "invalidate":
+		table, columns, err := parseScope(args)
+		if err != nil {
+			return nil, err
+		}
+		act, args = func(d *database, ctx context.Context) (report, error) { return d.invalidate(ctx, table, columns) }, nil
+	default:
+		return nil, misuse("unknown command %q", command)
+	}
+	switch {
+	case len(args) > 0:
+		return nil, misuse("%s takes no arguments", command)
+	case command == "ddl":
+		return ddl(opts)
+	case opts.dialect != "":
+		return nil, misuse("--dialect is only for ddl")
+	}
+	d, err := connect(ctx, opts.database)
+	if err != nil {
+		return nil, err
+	}
+	defer d.pool.Close()
+	return act(d, ctx)
+}
+
+func parseScope(args []string) (table string, columns []string, err error) {
+	if len(args) < 2 {
+		return "", nil, misuse("invalidate needs a table and at least one column=value")
+	}
+	for _, condition := range args[1:] {
+		column, _, ok := strings.Cut(condition, "=")
+		if !ok || column == "" {
+			return "", nil, misuse("%q is not of the form column=value", condition)
+		}
+		columns = append(columns, column)
+	}
+	return args[0], columns, nil
+}
+
+func ddl(opts options) (report, error) {
+	server, known := servers[strings.ToLower(opts.dialect)]
+	switch {
+	case opts.dialect != "" && !known:
+		return nil, misuse("unknown dialect %q: use postgres, mysql, mariadb or sqlite", opts.dialect)
+	case opts.dialect == "" && opts.database == "":
+		return nil, misuse("ddl needs --dialect or --database")
+	case opts.dialect == "":
+		var err error
+		if server, err = serverOf(opts.database); err != nil {
+			return nil, err
+		}
+	}
+	return ddlReport{control.DDL(sqltext.Dialect{Server: server}, "") + ";"}, nil
+}
+
+func (d *database) status(ctx context.Context) (report, error) {
+	view, err := d.peek(ctx)
+	if err != nil {
+		return nil, err
+	}
+	status := statusReport{Paused: view.Paused, Tables: []tableStatus{}}
+	for name, row := range view.Tables {
+		status.Tables = append(status.Tables, tableStatus{displayName(name), view.State(name), append([]string{}, row.DescribeIndexes()...)})
+	}
+	slices.SortFunc(status.Tables, func(a, b tableStatus) int { return strings.Compare(a.Name, b.Name) })
+	return status, nil
+}
+
+func (d *database) flush(ctx context.Context, names []string) (flushReport, error) {
+	view, err := d.peek(ctx)
+	if err != nil {
+		return flushReport{}, err
+	}
+	var targets []target
+	if len(names) == 0 {
+		for row := range view.Tables {
+			targets = append(targets, d.rowTarget(row))
+		}
+	}
+	// All names are checked first, so that a typing mistake changes nothing.
+	for _, name := range names {
+		t, err := d.find(ctx, view, name)
+		if err != nil {
+			return flushReport{}, err
+		}
+		targets = append(targets, t)
+	}
+	return d.revoke(ctx, targets)
+}
+
+func (d *database) invalidate(ctx context.Context, name string, columns []string) (report, error) {
+	view, err := d.peek(ctx)
+	if err != nil {
+		return nil, err
+	}
+	t, err := d.find(ctx, view, name)
+	if err != nil {
+		return nil, err
+	}
+	for _, column := range columns {
+		if !t.hasColumn(column) {
+			return nil, fmt.Errorf("table %s has no column %q", t.name, column)
+		}
+	}
+	flushed, err := d.revoke(ctx, []target{t})
+	flushed.Note = "The whole table was expired, because this command cannot reach the application's store."
+	return flushed, err
+}
+
+func (d *database) pause(ctx context.Context) (report, error) {
+	if err := d.control.SetPaused(ctx, d.pool, true); err != nil {
+		return nil, err
+	}
+	// Flushing makes writes from outside the application safe until resume.
+	_, err := d.flush(ctx, nil)
+	return pauseReport{Paused: true}, err
+}
+
+func (d *database) resume(ctx context.Context) (report, error) {
+	return pauseReport{Paused: false}, d.control.SetPaused(ctx, d.pool, false)
+}
