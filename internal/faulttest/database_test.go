@@ -59,6 +59,9 @@ func TestARevokeNeverCostsAStrictTransaction(t *testing.T) {
 		t.Run(level.String(), func(t *testing.T) {
 			each(t, servers, func(t *testing.T, kind string) {
 				playOn(t, kind, func(s *scene) {
+					if kind == testenv.MariaDB {
+						s.database.DSN += "&innodb_snapshot_isolation=ON" // the default from 11.6
+					}
 					reader := s.joinWith(kasket.Config{}, &Item{})
 					reader.Warm(item(1))
 					writer, other := s.join(), s.join()
@@ -66,7 +69,7 @@ func TestARevokeNeverCostsAStrictTransaction(t *testing.T) {
 					defer tx.Rollback()
 					writer.Must(tx.Take(&Item{}, 1))
 					require.NoError(s, bump(tx, 1))
-					s.settle(shelf(0), other, other)
+					s.settle(shelf(0), other)
 					writer.cutOff()
 					writer.Must(tx.Commit())
 					require.Equal(s, Item{ID: 1, Version: 1}, item(1)(reader.DB).Value)
