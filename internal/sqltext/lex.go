@@ -33,6 +33,8 @@ type lexer struct {
 	tokens tokens
 	// params is the number of arguments that the placeholders take.
 	params int
+	// placeholders is more than params if an argument is used twice.
+	placeholders int
 	// odd is set by syntax that is fine to scan but not to take apart.
 	odd bool
 	// unreadable is set when the server may see other tokens than these.
@@ -41,12 +43,19 @@ type lexer struct {
 
 func lex(d Dialect, sql string) *lexer {
 	l := &lexer{Dialect: d, sql: sql}
+	// SQLite stops reading at a zero byte.
+	l.unreadable = d.Server == SQLite && strings.Contains(sql, "\x00")
 	var open []int
 	for l.skipBlanks(); l.at < len(sql); l.skipBlanks() {
 		start := l.at
 		t := l.next()
 		t.start, t.end = int32(start), int32(l.at)
 		switch {
+		case t.kind == param:
+			l.placeholders++
+		case t.kind == text && d.Server == Postgres && l.tokens.at(len(l.tokens)-1).isString():
+			// The continuation of an E'' string has escapes too.
+			l.unreadable = l.unreadable || strings.Contains(t.text, `\`)
 		case t.is("("):
 			open = append(open, len(l.tokens))
 		case t.is(")") && len(open) == 0:
@@ -127,8 +136,8 @@ func (l *lexer) next() token {
 		l.odd = l.odd || l.skip(isDigit) != ""
 		l.params++
 		return token{kind: param, n: int32(l.params - 1)}
-	case l.Server == SQLite && (c == ':' || c == '@' || c == '$'):
-		l.odd = true // a named parameter
+	case l.Server == SQLite && (c == ':' || c == '@' || c == '$' || c == '#'):
+		return l.namedParam()
 	case isDigit(c):
 		return l.number()
 	}
@@ -139,14 +148,29 @@ func (l *lexer) next() token {
 	return token{kind: symbol, text: rest[:1]}
 }
 
-// number reads digits. Only MySQL lets a name begin with them.
+// namedParam reads SQLite's :name. A "(" after it starts a suffix, in which quotes mean nothing.
+func (l *lexer) namedParam() token {
+	start := l.at
+	l.at++
+	l.skip(func(c byte) bool { return c == ':' || isNamePart(c) })
+	l.odd, l.unreadable = true, l.unreadable || strings.HasPrefix(l.sql[l.at:], "(")
+	return token{kind: symbol, text: l.sql[start:l.at]}
+}
+
+// number reads digits and a fraction. Only MySQL lets a name begin with a digit.
 func (l *lexer) number() token {
 	start := l.at
-	digits := l.skip(isDigit)
-	if l.Server == MySQL && l.skip(isNamePart) != "" {
-		return token{kind: word, text: Lower(l.sql[start:l.at])}
+	if l.skip(isDigit); strings.HasPrefix(l.sql[l.at:], ".") {
+		l.at++
+		l.skip(isDigit)
 	}
-	return token{kind: number, text: digits}
+	if digits := l.sql[start:l.at]; l.Server != MySQL || l.skip(isNamePart) == "" {
+		return token{kind: number, text: digits}
+	}
+	// "1e0or" is a number and a keyword.
+	name := Lower(l.sql[start:l.at])
+	l.odd = l.odd || !strings.HasPrefix(name, "0x") && strings.Trim(name, "0123456789.e") != ""
+	return token{kind: word, text: name}
 }
 
 func (l *lexer) quoted(k kind, quote byte, backslash bool) token {
@@ -176,7 +200,8 @@ func (l *lexer) dollar() token {
 	if digits := l.skip(isDigit); digits != "" {
 		n, err := strconv.ParseInt(digits, 10, 32)
 		l.unreadable = l.unreadable || err != nil || n == 0
-		l.params = max(l.params, int(n))
+		// Callers size things by the number of arguments.
+		l.params, l.odd = max(l.params, int(n)), l.odd || int(n) > len(l.sql)
 		return token{kind: param, n: int32(n - 1)}
 	}
 	l.skip(func(c byte) bool { return c != '$' && isNamePart(c) })

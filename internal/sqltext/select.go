@@ -52,6 +52,14 @@ type SortKey struct {
 
 var tailClauses = []string{"group", "having", "order", "limit", "offset"}
 
+// afterWhere returns the keywords that end a WHERE. Only PostgreSQL keeps columns from being called "offset".
+func (l *lexer) afterWhere() []string {
+	if l.Server == Postgres {
+		return tailClauses
+	}
+	return tailClauses[:len(tailClauses)-1]
+}
+
 func (l *lexer) parseSelect(ts tokens) *Select {
 	list, rest := ts[1:].until("from")
 	from, rest := rest.from(1).until(append([]string{"where", "for", "lock"}, tailClauses...)...)
@@ -78,7 +86,7 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 	q.mention(rest, false, aliases)
 	if rest.at(0).is("where") {
 		var where tokens
-		if where, rest = rest[1:].until(tailClauses...); len(where) == 0 {
+		if where, rest = rest[1:].until(l.afterWhere()...); len(where) == 0 {
 			q.Decline = Unrecognised
 		}
 		q.Where = s.conditions(where, 0)

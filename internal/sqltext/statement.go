@@ -20,6 +20,8 @@ type Statement struct {
 	Targets []Target
 	// Calls lists the functions that may be the user's, and so may write.
 	Calls []string
+	// Stamped lists the columns of the new row that a MySQL trigger sets.
+	Stamped []string
 	// Anything is set if the text may change tables other than Targets.
 	Anything bool
 
@@ -121,12 +123,13 @@ func (s *Statement) read(l *lexer, ts tokens) {
 			s.readCreate(l, into[1:])
 		}
 	case first.is("insert", "update", "delete", "replace", "merge"):
+		earlier := len(s.Targets)
 		s.scan(l, ts)
-		s.Anything = s.Anything || len(s.Targets) == 0
+		s.Anything = s.Anything || len(s.Targets) == earlier
 		// SQLite's OR FAIL keeps some rows after an error, unless it is rolled back.
 		s.Atomic = !ts.at(1).is("or") || !ts.at(2).is("fail", "rollback")
 	case first.is("explain", "describe", "desc", "declare"), first.is("analyze") && l.Server == MySQL:
-		if ts.has("analyze", "analyse", "declare") {
+		if ts.mentions("analyze", "analyse", "declare") {
 			s.scan(l, ts)
 			s.Anything = s.Anything || ts.has("execute")
 			s.Commits = s.Commits || first.is("analyze")
@@ -179,6 +182,8 @@ func (s *Statement) readTransaction(l *lexer, ts tokens) bool {
 	switch {
 	case first.is("begin") && ts.at(1).is("not"):
 		return false // MariaDB's compound statement
+	case first.is("start") && ts[0].is("start") && !ts.at(1).is("transaction"):
+		return false // of replication
 	case first.is("begin", "start"), first.is("lock") && l.Server == MySQL:
 		s.Transaction, s.Savepoint, s.Commits = Begins, "", s.Commits || l.Server == MySQL
 	case first.is("rollback") && ts.has("to"), first.is("lock"):
@@ -207,7 +212,7 @@ func (s *Statement) readDDL(l *lexer, ts tokens) {
 	s.Rewires = s.Rewires || ts.has("trigger", "function", "rule", "inherit", "inherits", "partition") ||
 		ts.has("references") && ts.has("delete", "update")
 	object := ts[1:].skip("or", "replace", "unique", "online", "ignore")
-	names := object.skip("temporary", "table", "tables", "if", "exists")
+	names := object.afterObject()
 	switch {
 	case ts[0].is("create"):
 		s.readCreate(l, object)
@@ -218,12 +223,12 @@ func (s *Statement) readDDL(l *lexer, ts tokens) {
 	case ts.at(len(ts)-1).is("cascade") && l.Server == Postgres && !ts[0].is("alter"):
 		s.Anything = true
 	case ts[0].is("truncate"):
-		s.addTables(l, names, AnyOp)
+		s.addTables(l, ts[1:].skip("table"), AnyOp)
 	case object.at(0).is("index", "trigger", "function", "procedure", "sequence", "view"):
 	case !object.at(0).is("table", "tables", "temporary"):
 		s.Anything = true
 	case ts[0].is("alter"):
-		s.addTable(l, names.skip("only"), AnyOp)
+		s.addTable(l, l.skipOnly(names), AnyOp)
 		for i, t := range names {
 			// The other table of a rename, an exchange or an attachment.
 			if t.is("to", "table", "partition", "inherit") && names.at(i+1).isName() {
@@ -238,7 +243,10 @@ func (s *Statement) readDDL(l *lexer, ts tokens) {
 // readCreate reads what follows CREATE, or the INTO of a SELECT.
 func (s *Statement) readCreate(l *lexer, ts tokens) {
 	ts = ts.skip("global", "local")
-	name, rest := l.name(ts.skip("temp", "temporary", "unlogged", "table", "view", "if", "not", "exists"))
+	name, rest := l.name(ts.afterObject())
+	if ts.at(0).is("temp", "temporary") && !ts.at(1).is("table", "view", "from") {
+		name, rest = l.name(ts[1:]) // SELECT INTO needs no TABLE
+	}
 	if ts.at(0).is("temp", "temporary") || name.Schema == "temp" || name.Schema == "pg_temp" {
 		s.Temporary = append(s.Temporary, Name{Table: name.Table})
 	}
@@ -251,7 +259,7 @@ func (s *Statement) readCreate(l *lexer, ts tokens) {
 func (l *lexer) shape() string {
 	const longest = 1000
 	var b strings.Builder
-	isValue := func(t token) bool { return t.kind == text || t.kind == opaque || t.kind == number || t.kind == param }
+	isValue := func(t token) bool { return t.isString() || t.kind == number || t.kind == param }
 	for i := 0; i < len(l.tokens) && b.Len() < longest; i++ {
 		t, before := l.tokens[i], l.tokens.at(i-1)
 		if i > 0 && t.start > before.end {

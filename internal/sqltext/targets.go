@@ -33,14 +33,14 @@ func (s *Statement) scan(l *lexer, ts tokens) {
 	for i, t := range ts {
 		before, next := ts.at(i-1), ts.at(i+1)
 		switch {
-		case ts.isCall(i) && !before.is("into") && !t.is("conflict"):
+		case ts.isCall(i) && !before.is("into") && !t.is("conflict", "update"):
 			s.Calls = append(s.Calls, Lower(t.text))
 			if t.text == "set_config" && (ts.at(i+2).kind != text || settings[Lower(ts[i+2].text)]) {
 				s.Session, s.Lasting = true, s.Lasting || !ts.at(i+int(next.n)).is("true")
 			}
 		case !t.is("insert", "replace", "update", "delete", "merge") || before.is("."):
 		case t.is("merge") && !next.is("into"), t.is("replace") && l.Server == Postgres:
-		case before.is("for", "key", "on", "or"), next.is("(", "set"), before.is("then") && s.merge:
+		case before.is("for", "key", "on", "or"), next.is("(") && !t.is("update"), next.is("set"), before.is("then") && s.merge:
 			// A lock, a function, or a part of a write that was seen already.
 		default:
 			if writes++; writes > maxWrites {
@@ -67,7 +67,9 @@ func (s *Statement) scanWrite(l *lexer, ts tokens) {
 	if rest.at(0).is("or") {
 		rest = rest.from(2)
 	}
-	rest = rest.skip("low_priority", "high_priority", "delayed", "quick", "ignore", "history", "into", "only")
+	if l.Server == MySQL {
+		rest = rest.skip("low_priority", "high_priority", "delayed", "ignore")
+	}
 	switch {
 	case l.Server == MySQL && ts[0].is("update"):
 		tables, _ := rest.until("set")
@@ -77,8 +79,16 @@ func (s *Statement) scanWrite(l *lexer, ts tokens) {
 		tables, _ = tables.from(1).until("where", "order", "limit", "returning")
 		s.addTables(l, tables, ops)
 	default:
-		s.addTable(l, rest.skip("from", "only"), ops)
+		s.addTable(l, l.skipOnly(rest.skip("into", "from")), ops)
 	}
+}
+
+// skipOnly drops PostgreSQL's ONLY, which elsewhere may be a table.
+func (l *lexer) skipOnly(ts tokens) tokens {
+	if l.Server == Postgres {
+		return ts.skip("only")
+	}
+	return ts
 }
 
 func (w *Write) target() Target {
@@ -105,10 +115,10 @@ func (s *Statement) addTable(l *lexer, ts tokens, ops Ops) {
 
 // addTables adds every table of a list or join.
 func (s *Statement) addTables(l *lexer, ts tokens, ops Ops) {
-	s.Anything = s.Anything || len(ts) == 0 || ts.has("{")
+	s.Anything = s.Anything || ts.has("{") || !ts.at(0).isName() && !ts.at(0).is("(")
 	for i, t := range ts {
-		if (i == 0 || ts[i-1].is(",", "(", "join", "straight_join", "using", "to", "only")) && t.isName() && !t.is("only", "select") {
-			s.addTable(l, ts[i:], ops)
+		if (i == 0 || ts[i-1].is(",", "(", "join", "straight_join", "using", "to")) && t.isName() && !t.is("select") {
+			s.addTable(l, l.skipOnly(ts[i:]), ops)
 		}
 	}
 }
@@ -121,9 +131,19 @@ func ScanRoutine(d Dialect, body string) *Statement {
 	for _, part := range l.tokens.split(";") {
 		s.merge = false
 		s.scan(l, part)
+		s.scanStamps(part)
 	}
 	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
 	return s
+}
+
+// scanStamps finds the columns in "SET NEW.c = …".
+func (s *Statement) scanStamps(ts tokens) {
+	for i, t := range ts {
+		if t.isName() && Lower(t.text) == "new" && ts.at(i-1).is("set", ",") && ts.at(i+1).is(".") && ts.at(i+3).is("=", ":") {
+			s.Stamped = append(s.Stamped, ts[i+2].text)
+		}
+	}
 }
 
 // SplitTrigger returns the events and the body of SQLite's CREATE TRIGGER.

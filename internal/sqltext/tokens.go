@@ -12,6 +12,8 @@ func (t token) is(texts ...string) bool {
 
 func (t token) isName() bool { return t.kind == word || t.kind == quoted }
 
+func (t token) isString() bool { return t.kind == text || t.kind == opaque }
+
 // tokens is a run of tokens. Reading past either end gives the zero token.
 type tokens []token
 
@@ -24,10 +26,26 @@ func (ts tokens) at(i int) token {
 
 func (ts tokens) from(i int) tokens { return ts[min(i, len(ts)):] }
 
-// skip drops any of the given keywords from the front.
+// skip drops each of the keywords that comes next, once and in order: a table may be named like one.
 func (ts tokens) skip(words ...string) tokens {
-	for ts.at(0).is(words...) {
+	for _, word := range words {
+		if ts.at(0).is(word) && !ts.at(1).is(".") {
+			ts = ts[1:]
+		}
+	}
+	return ts
+}
+
+// afterObject drops the "TABLE IF EXISTS" and the like before a name.
+func (ts tokens) afterObject() tokens {
+	if ts.at(0).is("temp", "temporary", "unlogged") && ts.at(1).is("table", "tables", "view") {
 		ts = ts[1:]
+	}
+	if ts.at(0).is("table", "tables", "view") {
+		ts = ts[1:]
+	}
+	if ts.at(0).is("if") && ts.at(1).is("not", "exists") {
+		ts = ts[1:].skip("not", "exists")
 	}
 	return ts
 }
@@ -35,6 +53,11 @@ func (ts tokens) skip(words ...string) tokens {
 // has reports whether one of the keywords appears, at any depth.
 func (ts tokens) has(words ...string) bool {
 	return slices.ContainsFunc(ts, func(t token) bool { return t.is(words...) })
+}
+
+// mentions is like has, but finds quoted names too.
+func (ts tokens) mentions(names ...string) bool {
+	return slices.ContainsFunc(ts, func(t token) bool { return t.isName() && slices.Contains(names, t.text) })
 }
 
 // after returns the position after token i, stepping over a whole group.

@@ -69,16 +69,18 @@ func (s source) conditions(ts tokens, depth int) []Condition {
 
 // terms cuts at each AND that joins terms. It fails if an operator binds more loosely.
 func (s source) terms(ts tokens) (terms []tokens, ok bool) {
-	start, betweens, cases := 0, 0, 0
+	start, betweens, cases, anyCase := 0, 0, 0, false
 	for i := 0; i < len(ts); i = ts.after(i) {
 		switch t := ts[i]; {
 		case t.is("or", "xor"), t.is("|") && s.Server == MySQL, t.is("["):
 			return nil, false
 		case ts.at(i - 1).is("."):
 		case t.is("case"):
-			cases++
+			cases, anyCase = cases+1, true
 		case t.is("end") && cases > 0:
 			cases--
+		case t.is("end") && anyCase:
+			return nil, false // one END was a column
 		case cases > 0:
 		case t.is("between"):
 			betweens++

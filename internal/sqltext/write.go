@@ -58,7 +58,9 @@ func (l *lexer) parseWrite(ts tokens) *Write {
 	}
 	w.Table, w.From, w.Alias = s.table, l.fragment(from), s.alias
 	rest, returning := rest.until("returning")
-	w.Returning = len(returning) > 0
+	if w.Returning = len(returning) > 0; l.Server == MySQL && returning.has("or", "xor", "|") {
+		return nil // it may be a column, in the middle of the WHERE
+	}
 	if w.Op == Insert && w.readInsert(s, rest) || w.Op != Insert && w.readChange(s, rest) {
 		return w
 	}
@@ -81,7 +83,8 @@ func (w *Write) readChange(s source, ts tokens) bool {
 		return s.Server != MySQL
 	}
 	w.Where = s.conditions(where.from(1), 0)
-	w.Repeatable = s.whyUnstable(where) == Accepted
+	// PostgreSQL may need an argument's other use to tell its type.
+	w.Repeatable = s.whyUnstable(where) == Accepted && s.placeholders == s.params
 	return !where.at(1).is("current")
 }
 
