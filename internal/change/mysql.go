@@ -3,6 +3,7 @@ package change
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -15,6 +16,7 @@ import (
 // key, so that they lock only what the write does.
 const (
 	byPrimaryKey = " FORCE INDEX (PRIMARY)"
+	exclusive    = " FOR UPDATE"
 	shared       = " LOCK IN SHARE MODE"
 )
 
@@ -25,7 +27,7 @@ func (o *Observer) lockThenWrite(ctx context.Context) (Reply, *sighting, error) 
 		return Reply{}, nil, err
 	}
 	reply, err := o.On(ctx, o.Pool)
-	if err != nil || !complete {
+	if err != nil || !complete || reply.affected() > len(before) {
 		return reply, nil, err
 	}
 	if len(before) == 0 || reply.affected() == 0 || !slices.ContainsFunc(o.Indexes, o.mayMove) {
@@ -41,7 +43,7 @@ func (o *Observer) lockThenWrite(ctx context.Context) (Reply, *sighting, error) 
 			values = append(values, c.Argument(r[i]))
 		}
 	}
-	after, ok, err := o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) { b.In(catalog.Names(key), values) }, shared)
+	after, ok, err := o.readByKey(ctx, key, values, shared)
 	if !ok || len(after) != len(before) {
 		return reply, nil, err
 	}
@@ -56,14 +58,15 @@ func (o *Observer) lockAffected(ctx context.Context) (rows []row, complete bool,
 			continue
 		}
 		pins, ok := o.Table.Pin(w.Where, key, MaxRows)
-		var conditions []sqltext.Condition
-		for _, i := range pins.Conditions {
-			conditions, ok = append(conditions, w.Where[i]), ok && w.Where[i].Values[0].Kind != sqltext.Null
+		var values []any
+		for i := 0; ok && i < pins.Count*len(key); i++ {
+			operand := pins.Operand(i/len(key), i%len(key))
+			values, ok = append(values, operand.Value(o.Args)), operand.Kind != sqltext.Null
 		}
 		if !ok {
 			continue
 		}
-		if rows, ok, err = o.read(ctx, "", o.where(conditions), " FOR UPDATE"); !ok || len(rows) == pins.Count {
+		if rows, ok, err = o.readByKey(ctx, key, values, exclusive); !ok || len(rows) == pins.Count {
 			return rows, ok, err
 		}
 		complete, err = o.locksGaps(ctx)
@@ -75,7 +78,35 @@ func (o *Observer) lockAffected(ctx context.Context) (rows []row, complete bool,
 	if complete, err = o.locksGaps(ctx); !complete {
 		return nil, false, err
 	}
-	return o.read(ctx, "", o.where(w.Where), " FOR UPDATE")
+	// Like the write, need every column: else a scan of some covering index would lock every row.
+	b := &sqltext.Builder{Dialect: o.Session.Dialect}
+	o.selectors(b.Text("SELECT "), w.Alias).Text(",0")
+	for _, c := range o.Table.Columns {
+		b.Text(" AND ").Names(c.Name).Text(" IS NULL")
+	}
+	return o.rowsOf(ctx, b.Text(" FROM ").Fragment(w.From, o.Args).Text(" WHERE ").All(w.Where, o.Args).Text(limit, exclusive))
+}
+
+// readByKey reads the rows with the given values of a unique key. Left to itself,
+// MySQL scans a small table for a list of values, and so locks every row.
+func (o *Observer) readByKey(ctx context.Context, key []*catalog.Column, values []any, lock string) (rows []row, ok bool, err error) {
+	names := catalog.Names(key)
+	if slices.Equal(key, o.Table.PrimaryKey) {
+		return o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) { b.In(names, values) }, lock)
+	}
+	b, open := &sqltext.Builder{Dialect: o.Session.Dialect}, "("
+	for tuple := range slices.Chunk(values, len(key)) {
+		o.selectFrom(b.Text(open)).Text(" WHERE ").In(names, tuple).Text(lock, ")")
+		open = " UNION ALL ("
+	}
+	rows, ok, err = o.rowsOf(ctx, b)
+	// Two values may find one row.
+	seen := make(map[string]bool, len(rows))
+	return slices.DeleteFunc(rows, func(r row) (repeated bool) {
+		text := fmt.Sprintf("%#v", r)
+		repeated, seen[text] = seen[text], true
+		return repeated
+	}), ok, err
 }
 
 // locksGaps reports whether a locking read keeps other rows from coming to match.
@@ -103,21 +134,22 @@ func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error)
 	tuples := len(w.Values) / len(w.Columns)
 	firstID, _ := reply.Result.LastInsertId()
 	allNew := !w.OnConflict || tuples == 1 && n == 1 && firstID > 0 || len(o.Table.UniqueKeys) == 0
-	hint, where := byPrimaryKey, func(*sqltext.Builder) {}
+	var (
+		after []row
+		ok    bool
+	)
 	if key, values := o.insertedKey(); o.generatesKey() && allNew && n <= MaxRows {
-		tuples, where = n, func(b *sqltext.Builder) {
+		tuples = n
+		after, ok, err = o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) {
 			b.Names(o.Table.PrimaryKey[0].Name).Text(" IN (")
 			for i := range n {
 				b.Comma(i).Text(strconv.FormatUint(uint64(firstID), 10), "+", strconv.Itoa(i), "*@@auto_increment_increment")
 			}
 			b.Text(")")
-		}
-	} else if where = func(b *sqltext.Builder) { b.In(catalog.Names(key), values) }; key == nil {
-		return reply, nil, nil
-	} else if !slices.Equal(key, o.Table.PrimaryKey) {
-		hint = ""
+		}, shared)
+	} else if key != nil {
+		after, ok, err = o.readByKey(ctx, key, values, shared)
 	}
-	after, ok, err := o.read(ctx, hint, where, shared)
 	if !ok || len(after) != tuples {
 		return reply, nil, err
 	}

@@ -4,8 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"fmt"
 	"slices"
+	"strconv"
 
 	"gorm.io/gorm"
 
@@ -62,7 +62,7 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 	}
 	var observe func(context.Context) (Reply, *sighting, error)
 	switch mysql := o.Session.Server == sqltext.MySQL; {
-	case !understood || len(o.columns) == 0:
+	case !understood || len(o.columns) == 0, mysql && w.Returning && !o.Query:
 	case mysql && w.Returning && w.Op != sqltext.Update, !mysql && o.CanReturn && !w.Limited:
 		observe = o.returning
 	case mysql && w.Op == sqltext.Insert:
@@ -75,7 +75,7 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 	}
 	reply, seen, err := observe(ctx)
 	switch {
-	case err == nil && reply.affected() == 0:
+	case err == nil && o.changedNothing(reply):
 		return reply, nil, nil
 	case err != nil || seen == nil || max(len(seen.before), len(seen.after)) > MaxRows:
 		return reply, whole, err
@@ -88,10 +88,15 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 // runBlind runs the write as it is, given what it can change at most.
 func (o *Observer) runBlind(ctx context.Context, most *Table) (Reply, *Table, error) {
 	reply, err := o.On(ctx, o.Pool)
-	if reply.affected() == 0 && !o.Table.Coarse {
+	if o.changedNothing(reply) && !o.Table.Coarse {
 		most = nil
 	}
 	return reply, most, err
+}
+
+// changedNothing reports whether the reply shows that. MariaDB counts no rows of a write that returns them.
+func (o *Observer) changedNothing(reply Reply) bool {
+	return reply.affected() == 0 && (!o.Write.Returning || o.Session.Server != sqltext.MySQL)
 }
 
 // pinned returns the change if the WHERE clause alone tells it, as in an update by key of a table with no other index.
@@ -164,13 +169,22 @@ func (o *Observer) mayBeGone(c *catalog.Column) bool {
 	})
 }
 
+var limit = " LIMIT " + strconv.Itoa(MaxRows+1)
+
 // read selects rows of the table, up to one more than is followed. If the query
 // is refused and the transaction can go on, it returns no error, and ok is false.
 func (o *Observer) read(ctx context.Context, hint string, where func(*sqltext.Builder), lock string) (rows []row, ok bool, err error) {
 	b := &sqltext.Builder{Dialect: o.Session.Dialect}
-	o.selectors(b.Text("SELECT "), o.Write.Alias).Text(" FROM ").Fragment(o.Write.From, o.Args).Text(hint, " WHERE ")
-	where(b)
-	values, err := query(ctx, o.Tx, b.Text(fmt.Sprintf(" LIMIT %d", MaxRows+1), lock).SQL(), b.Args, MaxRows+1)
+	where(o.selectFrom(b).Text(hint, " WHERE "))
+	return o.rowsOf(ctx, b.Text(limit, lock))
+}
+
+func (o *Observer) selectFrom(b *sqltext.Builder) *sqltext.Builder {
+	return o.selectors(b.Text("SELECT "), o.Write.Alias).Text(" FROM ").Fragment(o.Write.From, o.Args)
+}
+
+func (o *Observer) rowsOf(ctx context.Context, b *sqltext.Builder) (rows []row, ok bool, err error) {
+	values, err := query(ctx, o.Tx, b.SQL(), b.Args, MaxRows+1)
 	switch {
 	case err == nil:
 		return values.Rows, values.Count <= MaxRows, nil
@@ -188,6 +202,9 @@ func (o *Observer) where(conditions []sqltext.Condition) func(*sqltext.Builder) 
 // supplied returns an INSERT's values for the columns, tuple after tuple, if it gives them all.
 func (o *Observer) supplied(columns []*catalog.Column) ([]any, bool) {
 	w := o.Write
+	if slices.ContainsFunc(columns, o.Table.Stamps) {
+		return nil, false
+	}
 	var values []any
 	for tuple := range slices.Chunk(w.Values, max(len(w.Columns), 1)) {
 		for _, c := range columns {
@@ -213,7 +230,7 @@ func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
 // generatesKey reports whether the database picks the primary key of every inserted row.
 func (o *Observer) generatesKey() bool {
 	w, key := o.Write, o.Table.PrimaryKey
-	if len(key) != 1 || !key[0].AutoIncrement || len(w.Values) == 0 {
+	if len(key) != 1 || !key[0].AutoIncrement || o.Table.Stamps(key[0]) || len(w.Values) == 0 {
 		return false
 	}
 	for i, operand := range w.Values {

@@ -27,7 +27,7 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 	case !seen.moves:
 	case w.Op == sqltext.Insert && o.Session.Server == sqltext.MySQL:
 		seen.moves = !o.generatesKey() || len(o.Table.UniqueKeys) > 0
-	case w.Op == sqltext.Insert && o.Session.Server == sqltext.Postgres:
+	case o.Session.Server == sqltext.Postgres && (w.Op == sqltext.Insert || o.findsReplaced() && o.cannotLockAhead()):
 		added += o.returnReplaced(b)
 	default:
 		if seen.before, lookedAhead, err = o.lookAhead(ctx); err != nil {
@@ -43,11 +43,16 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 	if err != nil && o.Session.Survives(err) {
 		reply, err := o.On(ctx, o.Pool)
 		return reply, nil, err
-	} else if err != nil {
+	} else if err != nil && (values == nil || !o.Query) {
 		return Reply{}, nil, err
+	} else if len(values.Columns) < added {
+		// MariaDB sends no columns if it sees at once that no row can match.
+		return Reply{Rows: values}, new(sighting), err
 	}
 	seen.after = values.CutColumns(added)
 	switch {
+	case err != nil:
+		return Reply{Rows: values}, nil, err // those that came before the error
 	case added > len(o.columns):
 		seen.readReplaced(len(o.columns))
 	case lookedAhead:
@@ -116,23 +121,41 @@ func (o *Observer) sameRows(before, after []row) bool {
 	return !slices.ContainsFunc(after, func(r row) bool { return !locked[key(r)] })
 }
 
-// returnReplaced has a PostgreSQL upsert return each row's earlier version too,
-// since locking ahead would add deadlocks. A subquery still sees that version,
+// cannotLockAhead reports whether a lock before a PostgreSQL update would miss its
+// rows, or could deadlock: a change to a unique column needs a stronger one later.
+func (o *Observer) cannotLockAhead() bool {
+	return !o.Write.Repeatable || slices.ContainsFunc(slices.Concat(o.Table.UniqueKeys...), func(c *catalog.Column) bool {
+		return c != nil && o.Table.Includes(o.Write.Assigned, c)
+	})
+}
+
+// findsReplaced reports whether a row's earlier version can be found by its primary key.
+// One whose key a trigger has changed is not found, which is noticed.
+func (o *Observer) findsReplaced() bool {
+	key := o.Table.PrimaryKey
+	return !o.Table.Partitioned && len(key) > 0 &&
+		!slices.ContainsFunc(key, func(c *catalog.Column) bool { return o.Table.Includes(o.Write.Assigned, c) })
+}
+
+// returnReplaced has a PostgreSQL write return each row's earlier version too,
+// where locking ahead would add deadlocks. A subquery still sees that version,
 // and its xmax tells whether it is the one that this transaction replaced. It
 // returns the number of columns added.
 func (o *Observer) returnReplaced(b *sqltext.Builder) int {
-	key := o.Table.PrimaryKey
-	if o.Table.Partitioned || len(key) == 0 || o.mayMove(Index{Columns: key}) {
+	if !o.findsReplaced() {
 		return 0
 	}
 	const earlier = "kasket_earlier"
 	now := o.Session.Quote(o.Write.Alias)
 	from := &sqltext.Builder{Dialect: o.Session.Dialect}
 	from.Text(" FROM ").Names(o.Table.Name.Schema).Text(".").Names(o.Table.Name.Table).Text(" ", earlier, " WHERE ", earlier, ".xmax = ", now, ".xmin")
-	for _, c := range key {
+	for _, c := range o.Table.PrimaryKey {
 		from.Text(" AND ", earlier, ".").Names(c.Name).Text(" = ", now, ".").Names(c.Name)
 	}
 	ifUpdated := ",CASE WHEN NOT " + now + ".xmax = '0'::xid THEN "
+	if o.Write.Op == sqltext.Update {
+		ifUpdated = ",CASE WHEN true THEN "
+	}
 	b.Text(ifUpdated, "EXISTS (SELECT", from.SQL(), ") END")
 	for _, c := range o.columns {
 		b.Text(ifUpdated, "(SELECT ", c.Selector(earlier, o.mayBeGone(c)), from.SQL(), ") END")
