@@ -8,6 +8,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/reason"
 )
 
 // Event is something that the cache did. It never holds a row's values. More fields may be added.
@@ -24,6 +25,9 @@ type Event struct {
 	// Err is set for [EventError].
 	Err error
 }
+
+// Label returns the part of Reason before its colon, which suits a metric: there are few, and they do not change.
+func (e Event) Label() string { return reason.Label(e.Reason) }
 
 // Kind is the kind of an [Event]. More may be added.
 type Kind string

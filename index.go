@@ -37,7 +37,10 @@ func Model(model any) *Declaration {
 	return (&Declaration{model: model}).require(model != nil, "the model is nil")
 }
 
-// Table declares a table that has no struct, such as a join table. Its primary key is always indexed.
+// Table declares a table that has no struct, such as the join table of a
+// many-to-many Preload. Its primary key is always indexed.
+//
+//	kasket.Table("post_tags").HasKasketOn("post_id")
 func Table(name string) *Declaration {
 	return (&Declaration{table: name}).require(strings.TrimSpace(name) != "", "the name is empty")
 }

@@ -32,7 +32,8 @@ const (
 // Config configures a [Cache]. The zero value is right for any deployment.
 type Config struct {
 	// Store holds the cached rows. The default is 256 MiB in this process. With
-	// several processes a shared store caches far more. Whoever opens a store
+	// several processes a shared store caches far more; they take about 10
+	// seconds to agree before a table is first cached. Whoever opens a store
 	// closes it, after the Cache.
 	Store store.Store
 
@@ -122,6 +123,7 @@ type Cache struct {
 // Plugin returns a cache for the given models, to be passed to db.Use, which
 // reports any mistake in them or in cfg. Each is a struct, a pointer to one, or
 // a [Declaration]. A model with kasket tags is cached even if it is not listed.
+// Several declarations of one table add up. db.Use may come before or after AutoMigrate.
 func Plugin(cfg Config, models ...any) *Cache {
 	return &Cache{config: cfg, models: models, monitor: newMonitor(cfg.OnEvent), samples: make(chan sample, pendingSamples)}
 }

@@ -121,7 +121,7 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 		if err := d.Refresh(ctx, conn, control.Now(), source.Current); err != nil {
 			return 0, err
 		}
-		rows := []string{}
+		rows, elsewhere := []string{}, control.Instant(0)
 		for _, name := range tables {
 			t, err := resolve(ctx, conn, d.Catalog(), sqltext.ParseName(name))
 			switch {
@@ -129,6 +129,11 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 				return 0, err
 			case name == Computed:
 				rows = append(rows, computed.RowName)
+			case t != nil && d.Foreign(t.Name.Schema) != nil:
+				if _, err := d.Foreign(t.Name.Schema).RevokeListed(ctx, conn, t.Name.Table); err != nil {
+					return 0, err
+				}
+				elsewhere = control.Now().Add(control.Lease)
 			case t != nil:
 				rows = append(rows, d.RowName(t.Name))
 			default:
@@ -136,7 +141,8 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 			}
 			unknown = slices.DeleteFunc(unknown, func(other string) bool { return other == name })
 		}
-		return d.Flush(ctx, conn, rows)
+		safeAt, err := d.Flush(ctx, conn, rows)
+		return max(safeAt, elsewhere), err
 	})
 	if err == nil && len(unknown) > 0 {
 		return fmt.Errorf("kasket: Flush: %w", noSuchTable(unknown[0]))

@@ -5,10 +5,10 @@ import (
 	"context"
 	"database/sql"
 	"reflect"
+	"sync"
 	"time"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/logger"
 
 	"github.com/kasket-go/kasket/internal/commit"
@@ -43,29 +43,28 @@ func (c *Cache) onRead(row bool) func(next callback) callback {
 	return func(next callback) callback {
 		write := c.onWrite(next)
 		return func(db *gorm.DB) {
-			if db.Error == nil && !db.DryRun {
-				// The built SQL is what the database would see, however the query was spelled.
-				callbacks.BuildQuerySQL(db)
-			}
-			stmt := db.Statement
 			if db.Error != nil || db.DryRun {
 				next(db)
 				return
 			}
-			s := c.statements.get(stmt.SQL.String(), stmt.Schema)
-			if c.mayChange(stmt.Context, stmt.ConnPool, s.Statement) {
+			// The built SQL is what the database would see, however the query was spelled.
+			switch s := c.statements.Build(db); {
+			case db.Error != nil:
+			case c.mayChange(db.Statement.Context, db.Statement.ConnPool, s.Statement):
 				write(db)
-			} else if !c.serve(&read{db: db, row: row, options: optionsOf(db), statement: s}) {
+			case !c.serve(db, row, s):
 				next(db)
 			}
 		}
 	}
 }
 
+var reads = sync.Pool{New: func() any { return new(read) }}
+
 // serve reports whether it has answered the read, which otherwise goes to the database.
-func (c *Cache) serve(r *read) (answered bool) {
-	stmt := r.db.Statement
-	ctx := stmt.Context
+func (c *Cache) serve(db *gorm.DB, row bool, s *statement) (answered bool) {
+	r, stmt, ctx := reads.Get().(*read), db.Statement, db.Statement.Context
+	r.db, r.row, r.options, r.statement = db, row, optionsOf(db), s
 	r.plan = c.firstLook(stmt, r.statement)
 	r.request.Began = control.Now()
 	if r.Reason = c.prepare(ctx, r); r.Reason != "" {
@@ -91,6 +90,8 @@ func (c *Cache) serve(r *read) (answered bool) {
 		r.record()
 	}
 	c.monitor.read(ctx, r)
+	*r = read{}
+	reads.Put(r)
 	return answered
 }
 
@@ -176,12 +177,29 @@ func (c *Cache) deliver(r *read) bool {
 }
 
 func (r *read) scanner() *rowset.Scanner {
-	if len(r.db.Statement.ColumnMapping) > 0 {
+	stmt := r.db.Statement
+	// gorm.Scan has other rules behind an interface or a second pointer.
+	if len(stmt.ColumnMapping) > 0 || !stmt.ReflectValue.CanAddr() || reflect.TypeOf(stmt.Dest).Elem() != stmt.ReflectValue.Type() {
 		return nil
 	}
+	row := stmt.ReflectValue.Type()
+	for _, kind := range [...]reflect.Kind{reflect.Slice, reflect.Pointer} {
+		if row.Kind() == kind {
+			row = row.Elem()
+		}
+	}
 	s := r.plan.scanner.Load()
-	if s == nil || s.names != r.Result.Names {
-		s = &scanner{rowset.NewScanner(r.statement.model, r.Result.Columns(r.plan.Table.ColumnNames)), r.Result.Names}
+	if s == nil || s.row != row || s.names != r.Result.Names {
+		s = &scanner{row: row, names: r.Result.Names}
+		columns, parsed := r.Result.Columns(r.plan.Table.ColumnNames), gorm.Statement{DB: r.db}
+		switch {
+		case stmt.Schema != nil && stmt.Schema.ModelType == row:
+			s.Scanner = rowset.NewScanner(stmt.Schema, columns)
+		case stmt.Schema != nil && row.Kind() == reflect.Struct && parsed.Parse(stmt.Dest) == nil:
+			s.Scanner = rowset.NewScanner(parsed.Schema, columns)
+		case len(columns) == 1:
+			s.Scanner = rowset.NewScalarScanner(row)
+		}
 		r.plan.scanner.Store(s)
 	}
 	return s.Scanner

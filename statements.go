@@ -2,6 +2,7 @@ package kasket
 
 import (
 	"context"
+	"reflect"
 	"strings"
 	"sync/atomic"
 
@@ -10,6 +11,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/prebuilt"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -25,6 +27,7 @@ const (
 
 // statements remembers the verdict on each SQL text.
 type statements struct {
+	prebuilt.Builder[*statement]
 	dialect sqltext.Dialect
 	known   *otter.Cache[statementKey, *statement]
 }
@@ -52,20 +55,23 @@ type readPlan struct {
 	scanner atomic.Pointer[scanner]
 }
 
-// scanner is a rowset.Scanner with the columns that it was made for.
+// scanner is a rowset.Scanner with the type and columns that it was made for.
 type scanner struct {
 	*rowset.Scanner
+	row   reflect.Type
 	names string
 }
 
 func newStatements(dialect sqltext.Dialect) *statements {
-	return &statements{dialect, otter.Must(&otter.Options[statementKey, *statement]{
+	ss := &statements{dialect: dialect, known: otter.Must(&otter.Options[statementKey, *statement]{
 		MaximumWeight: statementBytes,
 		Executor:      inline,
 		Weigher: func(key statementKey, _ *statement) uint32 {
 			return uint32(min(statementOverhead+bytesPerByte*len(key.sql), 2*statementBytes))
 		},
 	})}
+	ss.Lookup, ss.Room = ss.get, len(hitComment)
+	return ss
 }
 
 func (ss *statements) get(sql string, model *schema.Schema) *statement {

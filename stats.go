@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/kasket-go/kasket/internal/computed"
-	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/store/memstore"
 )
 
-// Stats holds what this process has done since db.Use, by table. Events about
-// no one table are under "", and tables beyond the first 1,000 under "(other)".
+// Stats holds what this process has done since db.Use, by table. A table is
+// absent until its first event. Events about no one table are under "", and
+// tables beyond the first 1,000 under "(other)".
 type Stats map[string]TableStats
 
 // TableStats counts the events of one table.
@@ -108,7 +108,7 @@ func (t *tally) add(e *Event) {
 		t.mismatches.Add(1)
 	case EventBypass:
 		t.mu.Lock()
-		t.bypasses[reason.Label(e.Reason)]++
+		t.bypasses[e.Label()]++
 		t.mu.Unlock()
 	}
 }

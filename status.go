@@ -19,6 +19,7 @@ type Status struct {
 	// Nodes lists the store's servers.
 	Nodes []store.Node
 	// Tables lists, by name, those that are declared or that any process has cached.
+	// Under dbresolver a name that several databases have is that of the first.
 	Tables []TableStatus
 	// Paused is set from Pause to Resume.
 	Paused bool
@@ -36,7 +37,8 @@ type TableStatus struct {
 	//   - "idle": nobody has read it since it was declared or flushed;
 	//   - "paused".
 	State string
-	// Indexes lists those that any process reads, each as its columns separated by commas.
+	// Indexes lists those that any process reads, each as its sorted columns
+	// separated by commas. "*" stands for any query on a whole table.
 	Indexes []string
 	// Whole is empty unless the table is declared with WholeTable. Then it is
 	// "loading", "loaded" or "too big".
@@ -57,6 +59,9 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 		view := d.Control.View()
 		status.Paused, status.Alone = status.Paused || view.Paused, status.Alone && view.Alone
 		for name, row := range view.Tables {
+			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == displayName(name) }) {
+				continue
+			}
 			status.Tables = append(status.Tables, TableStatus{Name: displayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
 		}
 	}

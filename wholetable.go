@@ -34,8 +34,9 @@ var errTooBig = errors.New("too big: the table would take over half of the store
 
 // WholeTable is for reference data such as plans, routes and flags. The table
 // is loaded in the background at start-up, so that the first lookup on any of
-// its indexes is a hit, and again before its entries expire. Any other
-// deterministic query on it is cached too, until the table's next write.
+// its indexes is a hit, and again before its entries expire. A row that is
+// written in between is cached on its next read. Any other deterministic query
+// on the table is cached too, until the table's next write.
 func (d *Declaration) WholeTable() *Declaration {
 	d.whole = true
 	return d

@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"slices"
 
-	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/clause"
 	"gorm.io/gorm/schema"
 
@@ -87,8 +86,7 @@ func (c *Cache) warm(ctx context.Context, d *database, table *query.Table, model
 	stmt := db.Statement
 	stmt.Table, stmt.Selects, stmt.BuildClauses = name.Table, table.Policy.Columns, db.Callback().Query().Clauses
 	stmt.ConnPool = d.Pool
-	callbacks.BuildQuerySQL(db)
-	r := &read{db: db, statement: c.statements.get(stmt.SQL.String(), model), options: options{refresh: refresh}}
+	r := &read{db: db, statement: c.statements.Build(db), options: options{refresh: refresh}}
 	r.plan, r.request.Began = c.firstLook(stmt, r.statement), control.Now()
 	if out.Reason = c.prepare(ctx, r); out.Reason != "" {
 		return out

@@ -90,8 +90,8 @@ func TestStatusAndComputedValues(t *testing.T) {
 
 		require.Equal(t, "Flushed (computed), comments.\n", sh.ok("flush", kasket.Computed, "comments"))
 		require.JSONEq(t, `{"paused": false, "tables": [
-			{"name": "(computed)", "state": "settling", "indexes": []},
-			{"name": "comments", "state": "settling", "indexes": []},
+			{"name": "(computed)", "state": "idle", "indexes": []},
+			{"name": "comments", "state": "idle", "indexes": []},
 			{"name": "posts", "state": "caching", "indexes": ["blog_id,state", "blog_id", "id", "slug"]}
 		]}`, sh.ok("status", "--json"))
 		require.Equal(t, 2, fetch())

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -24,7 +23,7 @@ func observe(meter metric.Meter) (func(context.Context, kasket.Event), error) {
 	}
 	return func(ctx context.Context, e kasket.Event) {
 		// A reason's label has few values, so it suits a metric. Its explanation does not.
-		label, _, _ := strings.Cut(e.Reason, ":")
+		label := e.Label()
 		table := attribute.String("db.collection.name", e.Table)
 		durations.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(
 			table, attribute.String("kasket.kind", string(e.Kind)), attribute.String("kasket.reason", label)))

@@ -187,17 +187,34 @@ func (w *writer) release(ctx context.Context) {
 	}
 }
 
+// catchUp includes what was claimed for our store during the commit. Revoking
+// that instead would keep a table that is always being written from being cached.
+func (w *writer) catchUp(ctx context.Context, view *control.View) {
+	for _, name := range w.uncovered(view) {
+		row, p := view.Row(name), w.tables[name]
+		if p.client == nil {
+			p.client = w.clientOf(row.Owner)
+		} else if p.owner == "" {
+			continue // the store has just failed
+		}
+		if p.client != nil {
+			_ = w.hold(ctx, name, w.touched(view)[name], row, p) // the table stays uncovered
+		}
+	}
+}
+
 // finish does all that comes after COMMIT, on the same connection if there is
 // one, and returns when the write may return. It cannot fail: the data is committed.
 //
 // If the outcome is not definite the commit may still be on its way, so the
 // fences are left to lapse.
 func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) (safeAt control.Instant) {
-	committed := control.Now()
+	// A claim that is newer than this view can only lead to reads of the new rows.
+	committed, view := control.Now(), w.Control.View()
 	if definite {
+		w.catchUp(ctx, view)
 		w.release(ctx)
 	}
-	view := w.Control.View()
 	if view.Expired(committed) || len(w.uncovered(view)) > 0 || w.hasRevoked() || w.mustTell() {
 		ctx, cancel := context.WithTimeout(ctx, source.Patience)
 		defer cancel()

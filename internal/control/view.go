@@ -134,10 +134,10 @@ func (v *View) State(table string) string {
 	switch row := v.Row(table); {
 	case v.Paused:
 		return "paused"
-	case !row.Open():
-		return "settling"
 	case row.Owner == "":
 		return "idle"
+	case !row.Open():
+		return "settling"
 	case row.Owner == Several:
 		return "caching in several stores"
 	}

@@ -22,8 +22,9 @@ const tokenMargin = time.Minute
 // A fetcher reads the bodies of the given slots from the database.
 type fetcher func(ctx context.Context, slots []int) ([]string, error)
 
-// rewritten is the error of a query other than the user's, which may have another.
-type rewritten struct{ error }
+// rerun is an error that may not be what the user's own query would give:
+// that of another text, or one that came after some rows.
+type rerun struct{ error }
 
 // consult gives every slot a body, from the store or else from fetch. If it
 // returns false the outcome is final.
@@ -104,7 +105,7 @@ func (r *run) miss(ctx context.Context, b *guard.Batch, slots []int, fetch fetch
 			return load()
 		})
 	}
-	if ours := (rewritten{}); errors.As(err, &ours) {
+	if errors.As(err, new(rerun)) {
 		return !r.bypass(reason.Refused) // the user's own query gets the user's own error
 	}
 	if r.Err = cmp.Or(err, r.Err); r.Err != nil {

@@ -77,7 +77,7 @@ func (p *Plan) ask(q *question, req *Request) (digest guard.Digest, bypass strin
 
 // pin returns the guard of one pinned tuple, and appends its values to text.
 func (p *Plan) pin(ctx context.Context, req *Request, tuple int, text []byte) (g guard.Guard, _ []byte, ok bool) {
-	folded := make([]byte, 0, 64)
+	folded := req.scratch[:0]
 	for i, column := range p.index.Columns {
 		operand := p.pins.Operand(tuple, i)
 		value, ok := catalog.Plain(operand.Value(req.Args))

@@ -164,7 +164,7 @@ func (l *lookupRun) fetch(ctx context.Context, slots []int) ([]string, error) {
 	}
 	values, err := l.query(ctx, b.SQL(), b.Args)
 	if err != nil {
-		return nil, rewritten{err}
+		return nil, rerun{err}
 	}
 	if cut && values.Count > most {
 		return all(tooMany)

@@ -76,6 +76,8 @@ type Request struct {
 	Exact bool
 	// Depend asks for the answer's Dependency.
 	Depend bool
+
+	scratch [96]byte
 }
 
 // Verdict is how a read was served.
@@ -195,7 +197,9 @@ func (r *run) readExact(ctx context.Context) {
 
 func (r *run) fetchExact(ctx context.Context, _ []int) ([]string, error) {
 	values, err := r.query(ctx, r.plan.sql, r.Args)
-	if err != nil {
+	if err != nil && values != nil && values.Count > 0 {
+		return nil, rerun{err}
+	} else if err != nil {
 		return nil, err
 	}
 	result, err := rowset.Encode(values, r.plan.Table.ColumnNames)

@@ -39,7 +39,7 @@ const (
 // Where and when it runs.
 const (
 	Requested   = "requested: the query has kasket.Bypass"
-	Transaction = "transaction: reads in a transaction must see its own writes; read outside it"
+	Transaction = "transaction: a read in a transaction must see its writes and locks; only those outside one are cached"
 	Connection  = "connection: db.Connection may carry session state; read outside it"
 	Session     = "session: SET, USE or a temporary table changed a pooled connection; put settings in the DSN"
 	Writing     = "write under way: the table is cached again when a transaction that kasket did not begin has ended"

@@ -4,12 +4,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
-	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
 // msgpack alone would lose time zones, nil byte slices and the sign of an
@@ -21,9 +19,6 @@ const (
 	zonedTime        // [seconds, nanoseconds, zone name]; "" is Local
 	fixedTime        // [seconds, nanoseconds, zone name, offset]
 )
-
-// ErrCorrupt means that the bytes are not what this package encodes.
-var ErrCorrupt = errors.New("malformed entry")
 
 // EncodeValue writes a driver value so that [Reader.Value] returns its equal.
 func EncodeValue(e *msgpack.Encoder, value driver.Value) error {
@@ -82,107 +77,4 @@ func zone(name string) (*time.Location, error) {
 		zones.Store(name, location)
 	}
 	return location, err
-}
-
-// Reader decodes encoded values. After an error, which it keeps in Err, it returns zeros.
-type Reader struct {
-	*msgpack.Decoder
-	Err    error
-	source strings.Reader
-}
-
-var readers = sync.Pool{New: func() any {
-	r := new(Reader)
-	r.Decoder = msgpack.NewDecoder(&r.source)
-	return r
-}}
-
-// NewReader returns a Reader of data, to be given back with Release.
-func NewReader(data string) *Reader {
-	r := readers.Get().(*Reader)
-	r.Err = nil
-	r.source.Reset(data)
-	return r
-}
-
-// Release gives the Reader back.
-func (r *Reader) Release() {
-	r.source.Reset("")
-	readers.Put(r)
-}
-
-// Remaining returns the number of bytes left.
-func (r *Reader) Remaining() int { return r.source.Len() }
-
-func keep[T any](r *Reader, decode func() (T, error)) T {
-	value, err := decode()
-	if err != nil {
-		r.Err = err
-	}
-	return value
-}
-
-func isInt(code byte) bool {
-	return msgpcode.IsFixedNum(code) || msgpcode.Uint8 <= code && code <= msgpcode.Int64
-}
-
-func isTime(code byte) bool {
-	return msgpcode.FixedArrayLow+utcTime <= code && code <= msgpcode.FixedArrayLow+fixedTime
-}
-
-// Value returns the next value. It shares no memory with the encoded data.
-func (r *Reader) Value() driver.Value {
-	switch code := keep(r, r.PeekCode); {
-	case r.Err != nil:
-	case isInt(code):
-		return keep(r, r.DecodeInt64)
-	case isTime(code):
-		return r.time()
-	case msgpcode.IsBin(code):
-		return r.bytes()
-	case code == msgpcode.FixedArrayLow+nilBytes:
-		keep(r, r.DecodeArrayLen)
-		return []byte(nil)
-	case code == msgpcode.FixedArrayLow+unsigned:
-		keep(r, r.DecodeArrayLen)
-		return keep(r, r.DecodeUint64)
-	case msgpcode.IsString(code):
-		return r.text()
-	case code == msgpcode.Nil, code == msgpcode.True, code == msgpcode.False, code == msgpcode.Float, code == msgpcode.Double:
-		return keep(r, r.DecodeInterface)
-	default:
-		r.Err = ErrCorrupt
-	}
-	return nil
-}
-
-// bytes reads a string or byte string, never allocating more than the data holds.
-func (r *Reader) bytes() []byte {
-	n := keep(r, r.DecodeBytesLen)
-	if n < 0 || n > r.Remaining() {
-		r.Err = ErrCorrupt
-		return nil
-	}
-	b := make([]byte, n)
-	_, _ = r.source.Read(b)
-	return b
-}
-
-func (r *Reader) text() string { return keep(r, r.DecodeString) }
-
-func (r *Reader) time() time.Time {
-	form := keep(r, r.DecodeArrayLen)
-	t := time.Unix(keep(r, r.DecodeInt64), keep(r, r.DecodeInt64))
-	switch form {
-	case utcTime:
-		return t.UTC()
-	case fixedTime:
-		return t.In(time.FixedZone(r.text(), keep(r, r.DecodeInt)))
-	}
-	location, err := zone(r.text())
-	if err != nil {
-		r.Err = err
-		return time.Time{}
-	}
-	return t.In(location)
 }

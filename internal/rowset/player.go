@@ -1,6 +1,7 @@
 package rowset
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -25,9 +26,9 @@ func NewPlayer() *Player {
 	return &Player{db: db}
 }
 
-// Rows plays v, or fails with err if that is not nil.
+// Rows plays v. It fails with err instead, unless that is what ended v's rows.
 func (p *Player) Rows(v *Values, err error) (rows *sql.Rows, _ error) {
-	if err != nil {
+	if err != nil && (v == nil || v.Err == nil) {
 		return nil, err
 	}
 	p.use(func(db *sql.DB) { rows, err = db.Query("", &cursor{Values: v}) })
@@ -103,7 +104,7 @@ func (c *cursor) NextResultSet() error {
 
 func (c *cursor) Next(dest []driver.Value) error {
 	if c.at == len(c.Rows) {
-		return io.EOF
+		return cmp.Or(c.Values.Err, io.EOF)
 	}
 	copy(dest, c.Rows[c.at])
 	c.at++

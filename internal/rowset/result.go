@@ -99,19 +99,20 @@ func (r Result) Decode(tableColumns []string) (*Values, error) {
 		}
 		v.Types[i] = scanTypes[r.Types[i]]
 	}
-	reader := NewReader("")
-	defer reader.Release()
 	for i, row := range r.Rows {
 		if len(row.Data) < width {
 			return nil, ErrCorrupt
 		}
-		reader.source.Reset(row.Data)
+		reader := NewReader(row.Data)
 		v.Rows[i] = make([]driver.Value, width)
 		for column := range width {
 			v.Rows[i][column] = reader.Value()
 		}
+		if reader.Err != nil {
+			return nil, reader.Err
+		}
 	}
-	return v, reader.Err
+	return v, nil
 }
 
 // Append appends the result as one string, which [Result.Merge] reads.

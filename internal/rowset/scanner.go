@@ -13,22 +13,37 @@ import (
 	"gorm.io/gorm/schema"
 )
 
-// Scanner decodes rows straight into a model's structs. It is a shortcut with
+// Scanner decodes rows straight into their destination. It is a shortcut with
 // the same outcome as gorm.Scan, and declines whatever it does not cover.
 type Scanner struct {
-	model  reflect.Type
+	// row is the type that one row goes into.
+	row    reflect.Type
 	fields []field
+	// scalar is set if that is a number or the like rather than a struct.
+	scalar kind
 }
 
 type field struct {
 	*schema.Field // nil for a column that the model does not read
 	path          []int
 	pointer       bool
-	set           setter
+	kind          kind
 }
 
-// A setter reads the next value, which starts with code and is not NULL, into dest.
-type setter func(r *Reader, code byte, dest reflect.Value) bool
+// kind is a type that is set directly.
+type kind uint8
+
+const (
+	other kind = iota
+	intKind
+	uintKind
+	float32Kind
+	float64Kind
+	boolKind
+	stringKind
+	bytesKind
+	timeKind
+)
 
 // NewScanner compiles a Scanner. It returns nil if the model or the columns are not covered.
 func NewScanner(model *schema.Schema, columns []string) *Scanner {
@@ -36,7 +51,7 @@ func NewScanner(model *schema.Schema, columns []string) *Scanner {
 	if model == nil || len(columns) < 2 {
 		return nil
 	}
-	s := &Scanner{model: model.ModelType, fields: make([]field, len(columns))}
+	s := &Scanner{row: model.ModelType, fields: make([]field, len(columns))}
 	for i, column := range columns {
 		f := model.LookUpField(column)
 		if slices.Index(columns, column) != i || (f == nil || !f.Readable) && strings.Contains(column, "__") {
@@ -50,7 +65,7 @@ func NewScanner(model *schema.Schema, columns []string) *Scanner {
 			return nil
 		}
 		if f.Serializer == nil && !reflect.PointerTo(f.IndirectFieldType).Implements(reflect.TypeFor[sql.Scanner]()) {
-			if s.fields[i].set = setterFor(f.IndirectFieldType); s.fields[i].set == nil {
+			if s.fields[i].kind = kindOf(f.IndirectFieldType); s.fields[i].kind == other {
 				return nil
 			}
 		}
@@ -58,23 +73,30 @@ func NewScanner(model *schema.Schema, columns []string) *Scanner {
 	return s
 }
 
-// Scan stores rows in dest, a struct or slice of the model, and returns how
+// NewScalarScanner returns a Scanner of one column into a built-in type, as for Count and Pluck, or nil.
+func NewScalarScanner(t reflect.Type) *Scanner {
+	if k := kindOf(t); k != other && k < bytesKind && t.PkgPath() == "" && t.Kind() != reflect.Uint8 {
+		return &Scanner{row: t, scalar: k}
+	}
+	return nil
+}
+
+// Scan stores rows in dest, which takes one row or is a slice, and returns how
 // many it took. If it fails, dest is left for gorm.Scan to fill again.
 func (s *Scanner) Scan(ctx context.Context, rows []Row, dest reflect.Value) (n int, ok bool) {
 	if s == nil || !dest.CanSet() {
 		return 0, false
 	}
-	r := NewReader("")
-	defer r.Release()
-	if dest.Type() == s.model {
-		return min(len(rows), 1), len(rows) == 0 || s.scanRow(ctx, r, rows[0], dest)
+	if dest.Type() == s.row {
+		// A struct takes the first row, but a scalar the last.
+		return min(len(rows), 1), len(rows) == 0 || (s.scalar == other || len(rows) == 1) && s.scanRow(ctx, rows[0], dest)
 	}
 	if dest.Kind() != reflect.Slice {
 		return 0, false
 	}
 	element := dest.Type().Elem()
-	pointers := element.Kind() == reflect.Pointer && element.Elem() == s.model
-	if !pointers && element != s.model {
+	pointers := element.Kind() == reflect.Pointer && element.Elem() == s.row
+	if !pointers && element != s.row {
 		return 0, false
 	}
 	// Like GORM, reuse the caller's array and never leave the slice nil.
@@ -87,39 +109,45 @@ func (s *Scanner) Scan(ctx context.Context, rows []Row, dest reflect.Value) (n i
 	for i, row := range rows {
 		target := dest.Index(i)
 		if pointers {
-			target.Set(reflect.New(s.model))
+			target.Set(reflect.New(s.row))
 			target = target.Elem()
 		}
-		if !s.scanRow(ctx, r, row, target) {
+		if !s.scanRow(ctx, row, target) {
 			return 0, false
 		}
 	}
 	return len(rows), true
 }
 
-func (s *Scanner) scanRow(ctx context.Context, r *Reader, row Row, target reflect.Value) bool {
-	r.source.Reset(row.Data)
+func (s *Scanner) scanRow(ctx context.Context, row Row, target reflect.Value) bool {
+	r := NewReader(row.Data)
+	if s.scalar != other {
+		return r.set(s.scalar, target) && r.Err == nil
+	}
 	for i := range s.fields {
 		f := &s.fields[i]
 		if f.Field == nil {
 			r.Value()
 			continue
 		}
-		dest, code := target.FieldByIndex(f.path), keep(r, r.PeekCode)
+		dest, null := target.Field(f.path[0]), r.peek() == msgpcode.Nil
+		for _, inner := range f.path[1:] {
+			dest = dest.Field(inner)
+		}
 		switch {
-		case code == msgpcode.Nil && f.Serializer == nil && dest.IsZero():
-			r.Err = r.DecodeNil()
-		case code == msgpcode.Nil || f.set == nil:
-			if !f.setThroughGORM(ctx, r, target) {
+		case null && f.Serializer == nil && dest.IsZero():
+			r.take(1)
+		case null || f.kind == other:
+			if !f.setThroughGORM(ctx, &r, target) {
 				return false
 			}
 		case f.pointer:
 			value := reflect.New(f.IndirectFieldType)
-			if !f.set(r, code, value.Elem()) {
+			if !r.set(f.kind, value.Elem()) {
 				return false
 			}
 			dest.Set(value)
-		case !f.set(r, code, dest):
+		case !r.set(f.kind, dest):
 			return false
 		}
 	}
@@ -145,93 +173,64 @@ func (f *field) setThroughGORM(ctx context.Context, r *Reader, target reflect.Va
 	return f.Set(ctx, target, holder) == nil
 }
 
-func setterFor(t reflect.Type) setter {
+func kindOf(t reflect.Type) kind {
 	switch zero := reflect.Zero(t); {
 	case t == reflect.TypeFor[time.Time]():
-		return setTime
+		return timeKind
 	case t == reflect.TypeFor[[]byte]():
-		return setBytes
+		return bytesKind
 	case t == reflect.TypeFor[bool]():
-		return setBool
+		return boolKind
 	case t.Kind() == reflect.String:
-		return setString
+		return stringKind
+	case t.Kind() == reflect.Float32:
+		return float32Kind
+	case t.Kind() == reflect.Float64:
+		return float64Kind
 	case zero.CanInt():
-		return setInt
+		return intKind
 	case zero.CanUint() && t.Kind() != reflect.Uintptr:
-		return setUint
-	case zero.CanFloat():
-		return setFloat
+		return uintKind
 	}
-	return nil
+	return other
 }
 
-func isText(code byte) bool { return msgpcode.IsString(code) || msgpcode.IsBin(code) }
-
-func setTime(r *Reader, code byte, dest reflect.Value) bool {
-	if isTime(code) {
-		*dest.Addr().Interface().(*time.Time) = r.time()
-	}
-	return isTime(code)
-}
-
-func setBytes(r *Reader, code byte, dest reflect.Value) bool {
-	if isText(code) {
-		dest.SetBytes(r.bytes())
-	}
-	return isText(code)
-}
-
-func setString(r *Reader, code byte, dest reflect.Value) bool {
-	if isText(code) {
-		dest.SetString(r.text())
-	}
-	return isText(code)
-}
-
-func setBool(r *Reader, code byte, dest reflect.Value) bool {
-	dest.SetBool(code == msgpcode.True || code == 1)
-	return (code == msgpcode.True || code == msgpcode.False || code <= 1) && r.Skip() == nil
-}
-
-func setInt(r *Reader, code byte, dest reflect.Value) bool {
-	n, ok := readInt(r, code)
-	if ok = ok && !dest.OverflowInt(n); ok {
+// set reads the next value into dest. It fails, leaving dest alone, unless the conversion is a plain one.
+func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
+	switch code := r.peek(); {
+	case k == intKind && isInt(code):
+		n := r.int()
+		if dest.OverflowInt(n) {
+			return false
+		}
 		dest.SetInt(n)
-	}
-	return ok
-}
-
-func setUint(r *Reader, code byte, dest reflect.Value) bool {
-	n, ok := readInt(r, code)
-	if ok = ok && n >= 0 && !dest.OverflowUint(uint64(n)); ok {
+	case k == stringKind && isText(code):
+		dest.SetString(r.text())
+	case k == timeKind && isTime(code):
+		*dest.Addr().Interface().(*time.Time) = r.time()
+	case k == uintKind && isInt(code):
+		n := r.int()
+		if n < 0 || dest.OverflowUint(uint64(n)) {
+			return false
+		}
 		dest.SetUint(uint64(n))
-	}
-	return ok
-}
-
-func readInt(r *Reader, code byte) (int64, bool) {
-	if !isInt(code) {
-		return 0, false
-	}
-	return keep(r, r.DecodeInt64), true
-}
-
-func setFloat(r *Reader, code byte, dest reflect.Value) bool {
-	var (
-		f    float64
-		err  error
-		wide = dest.Kind() == reflect.Float64
-	)
-	switch {
-	case code == msgpcode.Double && wide, code == msgpcode.Float && !wide:
-		f, err = r.DecodeFloat64()
-	case isText(code):
-		f, err = strconv.ParseFloat(r.text(), dest.Type().Bits())
+	case k == boolKind && (code == msgpcode.True || code == msgpcode.False || code <= 1):
+		r.take(1)
+		dest.SetBool(code == msgpcode.True || code == 1)
+	case k == bytesKind && isText(code):
+		dest.SetBytes([]byte(r.span()))
+	case k == float64Kind && code == msgpcode.Double:
+		dest.SetFloat(r.float64())
+	case k == float32Kind && code == msgpcode.Float:
+		dest.SetFloat(float64(r.float32()))
+	case (k == float64Kind || k == float32Kind) && isText(code):
+		f, err := strconv.ParseFloat(r.span(), dest.Type().Bits())
+		if err != nil {
+			return false
+		}
+		dest.SetFloat(f)
 	default:
 		return false
 	}
-	if err == nil {
-		dest.SetFloat(f)
-	}
-	return err == nil
+	return true
 }

@@ -4,6 +4,7 @@
 package rowset
 
 import (
+	"cmp"
 	"database/sql"
 	"database/sql/driver"
 	"math"
@@ -19,6 +20,8 @@ type Values struct {
 	Rows  [][]driver.Value
 	// Count is the number of rows, counting those that were not kept.
 	Count int
+	// Err is what ended the rows early, if anything did.
+	Err error
 	// Next is the following result of a query that has several.
 	Next *Values
 }
@@ -26,7 +29,8 @@ type Values struct {
 // All tells [Capture] to keep every row.
 const All = math.MaxInt
 
-// Capture reads and closes rows, keeping the first few.
+// Capture reads and closes rows, keeping the first few. If they end in an
+// error, it returns those before it too.
 func Capture(rows *sql.Rows, keep int) (*Values, error) {
 	defer func() { _ = rows.Close() }()
 	types, err := rows.ColumnTypes()
@@ -55,10 +59,8 @@ func Capture(rows *sql.Rows, keep int) (*Values, error) {
 		v.Next, err = Capture(rows, keep)
 		return v, err
 	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return v, rows.Close()
+	v.Err = cmp.Or(rows.Err(), rows.Close())
+	return v, v.Err
 }
 
 // CutColumns removes the last n columns and returns them.

@@ -111,7 +111,7 @@ func (c *compiler) interfaceCoder(t reflect.Type, path string) (coder, error) {
 			return e.nested(i, func() error { return coders[i].encode(e, v.Elem()) })
 		},
 		func(r *rowset.Reader, v reflect.Value) {
-			if i := readLength(r); 0 <= i && i < len(coders) {
+			if i := r.Length(); 0 <= i && i < len(coders) {
 				held := reflect.New(dynamicTypes[i]).Elem()
 				coders[i].decode(r, held)
 				v.Set(held)

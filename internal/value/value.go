@@ -57,8 +57,7 @@ func (c *Codec) Encode(v reflect.Value) (string, error) {
 // Decode decodes into v, which must be zero.
 func (c *Codec) Decode(data string, v reflect.Value) error {
 	r := rowset.NewReader(data)
-	defer r.Release()
-	c.root.decode(r, v)
+	c.root.decode(&r, v)
 	return r.Err
 }
 
@@ -143,15 +142,6 @@ func (e *encoder) nested(length int, contents func() error) error {
 	return contents()
 }
 
-func readLength(r *rowset.Reader) int {
-	n, err := r.DecodeArrayLen()
-	if err != nil || r.Err != nil {
-		r.Err = rowset.ErrCorrupt
-		return -1
-	}
-	return n
-}
-
 // listCoder codes arrays and slices, and a pointer as a list of one.
 func listCoder(t reflect.Type, element *coder) coder {
 	at := reflect.Value.Index
@@ -174,7 +164,7 @@ func listCoder(t reflect.Type, element *coder) coder {
 			})
 		},
 		func(r *rowset.Reader, v reflect.Value) {
-			n := readLength(r)
+			n := r.Length()
 			switch {
 			case n < 0:
 			case t.Kind() == reflect.Pointer:
@@ -205,7 +195,7 @@ func mapCoder(t reflect.Type, key, element *coder) coder {
 			})
 		},
 		func(r *rowset.Reader, v reflect.Value) {
-			n := readLength(r)
+			n := r.Length()
 			if n >= 0 {
 				v.Set(reflect.MakeMapWithSize(t, n))
 			}
