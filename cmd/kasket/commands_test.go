@@ -105,7 +105,7 @@ func TestNames(t *testing.T) {
 		require.Contains(t, sh.exits(exitFailure, "invalidate", "psots", "id=1"), `no table "psots"`)
 		require.Contains(t, sh.exits(exitFailure, "invalidate", "posts", "id=1", "slog=x"), `no column "slog"`)
 		require.Contains(t, sh.exits(exitFailure, "invalidate", "posts", "comments.id=1"), `no column "comments.id"`)
-		require.NotContains(t, sh.ok("status"), "settling")
+		require.Regexp(t, `posts +caching`, sh.ok("status"))
 
 		a.Must(a.DB.Exec("CREATE TABLE ? (id INT PRIMARY KEY)", gorm.Expr(a.DB.Statement.Quote("MixedCase"))))
 		a.Must(a.DB.Table("MixedCase").Select("id").Find(&m.Comment{}, 1))
