@@ -15,6 +15,8 @@ import (
 // draft is a table while its schema is being read.
 type draft struct {
 	*Table
+	// session is a copy, so that a table that is still in use does not keep its whole catalog.
+	session    *Session
 	definition string
 	keys       map[string][]*Column
 }
@@ -86,7 +88,7 @@ func (c *Catalog) newDraft(name sqltext.Name, traits, definition string) *draft 
 		}
 	}
 	t.Coarse = has("coarse") || t.opaque || t.replaces || t.Uncacheable != ""
-	return &draft{Table: t, definition: definition, keys: map[string][]*Column{}}
+	return &draft{Table: t, session: new(c.Session), definition: definition, keys: map[string][]*Column{}}
 }
 
 func (c *Catalog) addColumn(d *draft, row []string) {
@@ -95,7 +97,7 @@ func (c *Catalog) addColumn(d *draft, row []string) {
 		Name:          name,
 		Derived:       strings.Contains(strings.ReplaceAll(traits, "default_generated", ""), "generated") || strings.Contains(traits, "on update"),
 		AutoIncrement: strings.HasPrefix(traits, "auto_increment"),
-		session:       &c.Session,
+		session:       d.session,
 	}
 	switch c.Server {
 	case sqltext.Postgres:

@@ -20,7 +20,7 @@ type Session struct {
 	sqltext.Dialect
 	// Database is the database's name, which a failover keeps.
 	Database string
-	// Instance tells one server from another.
+	// Instance tells one server from another, and changes when it restarts.
 	Instance string
 	// Path lists the schemas where bare names are looked up, separated by newlines.
 	Path string
@@ -36,13 +36,14 @@ type Session struct {
 }
 
 // Each query gives: connection id, database, instance, path, settings, mode, charset.
+// The high bits of UUID_SHORT are MySQL's server id and start time.
 var sessionQueries = map[sqltext.Server]string{
 	sqltext.Postgres: `SELECT pg_backend_pid(), current_database(), extract(epoch FROM pg_postmaster_start_time())::text,
 		array_to_string(current_schemas(false), chr(10)),
 		concat_ws(' ', current_user, current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle'),
 			current_setting('extra_float_digits'), current_setting('bytea_output'), current_setting('client_encoding')),
 		CASE current_setting('standard_conforming_strings') WHEN 'on' THEN 'NO_BACKSLASH_ESCAPES' END, ''`,
-	sqltext.MySQL: `SELECT CONNECTION_ID(), DATABASE(), CONCAT_WS(' ', @@hostname, @@port, @@datadir, @@server_id), DATABASE(),
+	sqltext.MySQL: `SELECT CONNECTION_ID(), DATABASE(), CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24), DATABASE(),
 		CONCAT_WS(' ', CURRENT_USER(), @@time_zone, @@sql_mode, @@collation_connection, @@character_set_results),
 		CONCAT_WS(',', @@sql_mode, IF(@@lower_case_table_names > 0, 'CASELESS', NULL), @@version), @@character_set_client`,
 	sqltext.SQLite: `SELECT 0, file, '', 'main', '', 'NO_BACKSLASH_ESCAPES,CASELESS', '' FROM pragma_database_list WHERE name = 'main'`,
