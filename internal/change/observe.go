@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -183,12 +184,15 @@ func (o *Observer) selectFrom(b *sqltext.Builder) *sqltext.Builder {
 	return o.selectors(b.Text("SELECT "), o.Write.Alias).Text(" FROM ").Fragment(o.Write.From, o.Args)
 }
 
+// unsent matches the refusal of an argument by the driver. The write will report it, under its own position.
+var unsent = regexp.MustCompile(`^(sql: converting argument|failed to encode args)`)
+
 func (o *Observer) rowsOf(ctx context.Context, b *sqltext.Builder) (rows []row, ok bool, err error) {
 	values, err := query(ctx, o.Tx, b.SQL(), b.Args, MaxRows+1)
 	switch {
 	case err == nil:
 		return values.Rows, values.Count <= MaxRows, nil
-	case o.Session.Survives(err):
+	case o.Session.Survives(err), unsent.MatchString(err.Error()):
 		return nil, false, nil
 	}
 	return nil, false, err
