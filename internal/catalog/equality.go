@@ -95,7 +95,7 @@ func sqliteEquality(typeName, definition string) equality {
 		return caseless
 	case has("blob") && collations == 0:
 		return binary
-	case has("blob", "real", "floa", "doub", "date", "time", "dec", "any") || typeName == "":
+	case has("blob", "real", "floa", "doub", "date", "time", "dec", "any") || typeName == "": //nolint:misspell // SQLite looks for these fragments
 		return unknown
 	}
 	return numeric

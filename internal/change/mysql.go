@@ -154,7 +154,7 @@ func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error)
 		return reply, nil, err
 	}
 	// An insert counts as one affected row, and an update as two.
-	return reply, &sighting{after: after, moves: (tuples > 1 || n > 1) && !(o.generatesKey() && allNew)}, nil
+	return reply, &sighting{after: after, moves: (tuples > 1 || n > 1) && (!o.generatesKey() || !allNew)}, nil
 }
 
 // insertedKey returns a unique key that finds each row that the INSERT touched, and its values.

@@ -66,8 +66,9 @@ func Indexes(t *catalog.Table, names []string) []Index {
 
 // Add includes the guard of one tuple of values. It fails if they cannot be folded.
 func (v *Values) Add(ctx context.Context, q catalog.Querier, index Index, value func(column int) driver.Value) bool {
-	folded, ok := make([]byte, 0, 64), true
+	folded := make([]byte, 0, 64)
 	for i, column := range index.Columns {
+		var ok bool
 		if folded, ok = column.Fold(ctx, q, folded, value(i)); !ok {
 			return false
 		}

@@ -43,7 +43,7 @@ func (ts tokens) isCall(i int) bool {
 	if !t.isName() || !ts.at(i+1).is("(") {
 		return false
 	}
-	return t.kind == quoted || ts.at(i-1).is(".") || !(deterministic[t.text] || reserved[t.text] || keywords[t.text])
+	return t.kind == quoted || ts.at(i-1).is(".") || !deterministic[t.text] && !reserved[t.text] && !keywords[t.text]
 }
 
 // IsRelativeTime reports whether PostgreSQL could read value as a time that
