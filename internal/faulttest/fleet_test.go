@@ -63,7 +63,7 @@ func (f *fleet) start(changes ...func(*spec)) *member {
 	}
 	encoded, err := json.Marshal(m.spec)
 	require.NoError(f, err)
-	m.cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded), "GORACE=halt_on_error=1")
+	m.cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded), "GORACE=halt_on_error=1", "GOGC=400")
 	m.cmd.Stderr = os.Stderr
 	in, err := m.cmd.StdinPipe()
 	require.NoError(f, err)

@@ -161,16 +161,15 @@ func TestAnOutageTouchesNoKeyOfAnotherApplication(t *testing.T) {
 
 // The replica is another database, which never catches up.
 func TestALaggingReplicaNeverFillsTheCache(t *testing.T) {
-	t.Parallel()
-	primary, replica := testenv.NewDatabase(t, testenv.Postgres), testenv.NewDatabase(t, testenv.Postgres)
-	seed(t, primary)
-	seed(t, replica)
-	a := apptest.Open(t, primary, nil)
-	replicaPool, _ := apptest.OpenWired(t, replica)
-	a.Use(kasket.Config{}, byShelf())
-	require.NoError(t, a.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{replica.DialectorOn(replicaPool)}})))
-	a.Warm(item(1))
-	require.NoError(t, bump(a.DB, 1))
-	require.Equal(t, Item{ID: 1}, item(1)(a.DB.Clauses(kasket.Bypass)).Value, "the replica")
-	a.Miss(item(1), shelf(0))
+	play(t, func(s *scene) {
+		replica := testenv.NewDatabase(s, testenv.Postgres)
+		pool, err := seed(s.T, replica).DB()
+		require.NoError(s, err)
+		p := s.join()
+		require.NoError(s, p.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{replica.DialectorOn(pool)}})))
+		p.Warm(item(1))
+		p.bump(1)
+		require.Equal(s, Item{ID: 1}, item(1)(p.DB.Clauses(kasket.Bypass)).Value, "the replica")
+		p.Miss(item(1), shelf(0))
+	})
 }

@@ -38,30 +38,30 @@ func newUser(t *testing.T, admin *gorm.DB, database testenv.Database) (name stri
 
 func TestWithoutTheRightToCreateTheControlTable(t *testing.T) {
 	each(t, servers, func(t *testing.T, kind string) {
-		t.Parallel()
-		database := testenv.NewDatabase(t, kind)
-		admin := seed(t, database)
-		user, limited := newUser(t, admin, database)
-		works := func(a *apptest.App) {
-			a.Warm(item(1), shelf(0))
-			require.NoError(t, bump(a.DB, 1))
-			a.Miss(item(1), shelf(0))
-			require.NoError(t, a.Cache.Flush(t.Context()))
-			require.Empty(t, a.Events(kasket.EventError))
-			require.NoError(t, a.Cache.Close())
-		}
+		playOn(t, kind, func(s *scene) {
+			t, admin := s.T, s.database.Open(s, nil)
+			user, limited := newUser(t, admin, s.database)
+			works := func(a *apptest.App) {
+				a.Warm(item(1), shelf(0))
+				require.NoError(t, bump(a.DB, 1))
+				a.Miss(item(1), shelf(0))
+				require.NoError(t, a.Cache.Flush(t.Context()))
+				require.Empty(t, a.Events(kasket.EventError))
+				require.NoError(t, a.Cache.Close())
+			}
 
-		a := apptest.Open(t, limited, nil)
-		err := a.DB.Use(kasket.Plugin(kasket.Config{}, byShelf()))
-		require.ErrorContains(t, err, "SingleProcess")
-		_, ddl, found := strings.Cut(err.Error(), "CREATE TABLE")
-		require.True(t, found, err)
+			a := apptest.Open(t, limited, nil)
+			err := a.DB.Use(kasket.Plugin(kasket.Config{}, byShelf()))
+			require.ErrorContains(t, err, "SingleProcess")
+			_, ddl, found := strings.Cut(err.Error(), "CREATE TABLE")
+			require.True(t, found, err)
 
-		works(apptest.Open(t, limited, nil).Use(kasket.Config{SingleProcess: true}, byShelf()))
-		require.False(t, admin.Migrator().HasTable("kasket_control"))
+			works(apptest.Open(t, limited, nil).Use(kasket.Config{SingleProcess: true}, byShelf()))
+			require.False(t, admin.Migrator().HasTable("kasket_control"))
 
-		require.NoError(t, admin.Exec("CREATE TABLE"+ddl).Error)
-		require.NoError(t, admin.Exec("GRANT SELECT, INSERT, UPDATE ON kasket_control TO "+user).Error)
-		works(a.Use(kasket.Config{}, byShelf()))
+			require.NoError(t, admin.Exec("CREATE TABLE"+ddl).Error)
+			require.NoError(t, admin.Exec("GRANT SELECT, INSERT, UPDATE ON kasket_control TO "+user).Error)
+			works(a.Use(kasket.Config{}, byShelf()))
+		})
 	})
 }

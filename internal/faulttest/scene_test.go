@@ -33,11 +33,11 @@ func play(t *testing.T, script func(*scene)) { playOn(t, testenv.Postgres, scrip
 
 func playOn(t *testing.T, kind string, script func(*scene)) {
 	t.Parallel()
-	database := testenv.NewDatabase(t, kind)
-	seed(t, database)
 	synctest.Test(t, func(t *testing.T) {
 		// The fake clock starts long before the process did.
 		time.Sleep(time.Hour - time.Duration(control.Now()))
+		database := testenv.NewDatabase(t, kind)
+		seed(t, database)
 		script(&scene{t, database, apptest.NewStore(t)})
 	})
 }

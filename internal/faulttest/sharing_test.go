@@ -18,20 +18,17 @@ import (
 
 func TestDatabasesThatShareAStoreKeepApart(t *testing.T) {
 	each(t, append([]string{testenv.SQLite}, servers...), func(t *testing.T, kind string) {
-		t.Parallel()
-		shared := apptest.NewStore(t)
-		open := func() *apptest.App {
-			database := testenv.NewDatabase(t, kind)
-			seed(t, database)
-			return apptest.Open(t, database, nil).Use(kasket.Config{Store: shared.Another()}, byShelf())
-		}
-		one, other := open(), open()
-		require.NoError(t, bump(other.DB, 1))
-		one.Miss(item(1), shelf(0))
-		other.Miss(item(1), shelf(0))
-		require.NoError(t, bump(other.DB, 1))
-		one.Hit(item(1), shelf(0))
-		other.Miss(item(1), shelf(0))
+		playOn(t, kind, func(s *scene) {
+			elsewhere := &scene{s.T, testenv.NewDatabase(s, kind), s.store}
+			seed(s.T, elsewhere.database)
+			one, other := s.join(), elsewhere.join()
+			other.bump(1)
+			one.Miss(item(1), shelf(0))
+			other.Miss(item(1), shelf(0))
+			other.bump(1)
+			one.Hit(item(1), shelf(0))
+			other.Miss(item(1), shelf(0))
+		})
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 const (
 	soakLimit = 45 * time.Minute
 	// calm is the time between faults, in which the cache fills with rows to go stale.
-	calm = 15 * time.Second
+	calm = 25 * time.Second
 )
 
 // TestSoak takes a fleet through one fault after another at full speed, until
@@ -29,10 +29,11 @@ func TestSoak(t *testing.T) {
 	target, err := strconv.ParseInt(cmp.Or(os.Getenv("KASKET_SOAK_READS"), "10000000"), 10, 64)
 	require.NoError(t, err)
 	f, redis := onRedis(t, testenv.Postgres)
-	f.usual.Readers, f.usual.ReadPause, f.usual.WritePause, f.usual.Connections = 12, 0, 100*time.Millisecond, 8
+	f.usual.Readers, f.usual.ReadPause, f.usual.WritePause, f.usual.Connections = 32, 0, 100*time.Millisecond, 8
+	f.usual.Threads = 1 // three processes are parallel enough, and batch better this way
 	f.usual.Timeout = 0 // the default
 	f.launch(2)
-	proxy := f.behindProxy(redis, func(s *spec) { s.Build, s.WriteThrough, s.Readers = newBuild, true, 2 })
+	proxy := f.behindProxy(redis, func(s *spec) { s.Build, s.WriteThrough, s.Readers = newBuild, true, 16 })
 	schedule := append(redisFaults(f, redis, proxy), processFaults(f)...)
 
 	began, faults := time.Now(), 0

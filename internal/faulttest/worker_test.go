@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/rpc"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -75,6 +76,8 @@ type spec struct {
 	// Readers is the number of reading goroutines, each of which rests for about ReadPause between reads.
 	Readers               int
 	ReadPause, WritePause time.Duration
+	// Threads is GOMAXPROCS, or zero for the default.
+	Threads int
 	// Record keeps the history.
 	Record bool
 	// DatabaseMayFail tolerates errors, though no stale read.
@@ -146,6 +149,7 @@ type pipes struct {
 func serve(encoded string) {
 	t, w := standalone{}, new(Worker)
 	require.NoError(t, json.Unmarshal([]byte(encoded), &w.spec))
+	runtime.GOMAXPROCS(w.Threads)
 	var err error
 	w.ledger, _, err = openLedger(w.Ledger)
 	require.NoError(t, err)
