@@ -161,15 +161,15 @@ func TestAnOutageTouchesNoKeyOfAnotherApplication(t *testing.T) {
 
 // The replica is another database, which never catches up.
 func TestALaggingReplicaNeverFillsTheCache(t *testing.T) {
-	play(t, func(s *scene) {
-		replica := testenv.NewDatabase(s, testenv.Postgres)
-		pool, err := seed(s.T, replica).DB()
-		require.NoError(s, err)
-		p := s.join()
-		require.NoError(s, p.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{replica.DialectorOn(pool)}})))
-		p.Warm(item(1))
-		p.bump(1)
-		require.Equal(s, Item{ID: 1}, item(1)(p.DB.Clauses(kasket.Bypass)).Value, "the replica")
-		p.Miss(item(1), shelf(0))
-	})
+	t.Parallel()
+	primary, replica := testenv.NewDatabase(t, testenv.Postgres), testenv.NewDatabase(t, testenv.Postgres)
+	seed(t, primary)
+	pool, err := seed(t, replica).DB()
+	require.NoError(t, err)
+	p := &process{App: apptest.Open(t, primary, nil).Use(kasket.Config{}, byShelf())}
+	require.NoError(t, p.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{replica.DialectorOn(pool)}})))
+	await(t, "the item is cached", func() bool { return p.hits(item(1)) })
+	p.bump(1)
+	require.Equal(t, Item{ID: 1}, item(1)(p.DB.Clauses(kasket.Bypass)).Value, "the replica")
+	await(t, "the new item is cached", func() bool { return p.hits(item(1)) })
 }

@@ -44,7 +44,8 @@ func TestMain(m *testing.M) {
 		serve(encoded)
 		return
 	}
-	goleak.VerifyTestMain(m)
+	// dbresolver starts caches of prepared statements that cannot be stopped.
+	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
 }
 
 // libraryVersion lets one binary stand for several releases.
