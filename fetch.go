@@ -129,7 +129,7 @@ func (f *fetch) open(ctx context.Context) (bypass string, err error) {
 	}
 	// dbresolver is asked through the statement, which other goroutines may share.
 	db := f.db
-	if db.Plugins[resolverName] != nil {
+	if f.resolverOf(db) != nil {
 		db = db.Session(&gorm.Session{Initialized: true})
 	}
 	if f.database, _, bypass = f.readable(ctx, db, f.began); bypass != "" {

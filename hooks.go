@@ -50,6 +50,7 @@ func (c *Cache) install(db *gorm.DB) (err error) {
 			resolve(db)
 			db.Statement.ConnPool = c.wrap(db.Statement.ConnPool)
 		}))
+		c.resolver.Store(&resolve)
 	}
 	c.wrapPools(db)
 	return err
@@ -101,9 +102,9 @@ func (c *Cache) onWrite(next callback) callback {
 }
 
 // primary returns the pool that writes would use, where dbresolver has picked one for a read.
-func primary(db *gorm.DB) gorm.ConnPool {
-	stmt := db.Statement
-	if len(db.Plugins) == 1 || db.Plugins[resolverName] == nil {
+func (c *Cache) primary(db *gorm.DB) gorm.ConnPool {
+	stmt, resolve := db.Statement, c.resolverOf(db)
+	if resolve == nil {
 		return stmt.ConnPool
 	}
 	pool, ctx := stmt.ConnPool, stmt.Context
@@ -111,10 +112,18 @@ func primary(db *gorm.DB) gorm.ConnPool {
 	if _, asked := stmt.Settings.LoadOrStore(resolverWrite, struct{}{}); !asked {
 		defer stmt.Settings.Delete(resolverWrite)
 	}
-	if resolve := db.Callback().Query().Get(resolverName); resolve != nil {
-		resolve(db)
-	}
+	(*resolve)(db)
 	return stmt.ConnPool
+}
+
+// resolverOf returns dbresolver's callback, or nil. It is remembered for background work.
+func (c *Cache) resolverOf(db *gorm.DB) *callback {
+	if c.resolver.Load() == nil && len(db.Plugins) > 1 && db.Plugins[resolverName] != nil {
+		if resolve := db.Callback().Query().Get(resolverName); resolve != nil {
+			c.resolver.Store(&resolve)
+		}
+	}
+	return c.resolver.Load()
 }
 
 // tap stands in for a statement's pool, and hands whatever may change something to the commit protocol.

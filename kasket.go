@@ -105,8 +105,10 @@ type Cache struct {
 	lifecycle sync.Mutex
 	// running is set from db.Use to Close. Writes are followed after Close too.
 	running atomic.Bool
-	root    *gorm.DB
-	sources source.Config
+	// root is the handle for the cache's own work.
+	root     *gorm.DB
+	resolver atomic.Pointer[callback]
+	sources  source.Config
 	// ownStore is the in-process store, if the Cache made it.
 	ownStore *memstore.Store
 
@@ -169,6 +171,7 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 		return fmt.Errorf("the %s dialect is not supported; PostgreSQL, MySQL, MariaDB and SQLite are", db.Name())
 	}
 	c.root = db.Session(&gorm.Session{NewDB: true, Context: context.Background()})
+	c.root.Plugins = nil // any later db.Use writes to the map
 	if err := c.declare(db, c.models); err != nil {
 		return err
 	}

@@ -130,7 +130,7 @@ func (c *Cache) readable(ctx context.Context, db *gorm.DB, began control.Instant
 	if !c.running.Load() {
 		return nil, nil, reason.Closed
 	}
-	pool = primary(db)
+	pool = c.primary(db)
 	d, err := c.databaseOf(ctx, pool)
 	switch {
 	case err != nil || ctx.Err() != nil:
