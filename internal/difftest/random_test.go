@@ -42,28 +42,34 @@ func TestRandomWorkMatchesPlainGORM(t *testing.T) {
 			database.DSN += "&auto_increment_increment=2"
 			twin.DSN += "&auto_increment_increment=2"
 		}
+		total := new(counts)
 		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-			t.Run(fmt.Sprint(seed), func(t *testing.T) { newTrial(t, database, twin, seed).run() })
+			t.Run(fmt.Sprint(seed), func(t *testing.T) { newTrial(t, database, twin, seed, total).run() })
 		}
+		t.Logf("%+v", *total)
+		require.GreaterOrEqual(t, total.hits, total.reads*2/5, "too few reads hit")
+		require.LessOrEqual(t, total.failedWrites, total.writes/2, "too few writes work")
 	})
 }
+
+type counts struct{ reads, hits, writes, failedWrites int }
 
 // trial gives the same writes to an App and to a twin database without the
 // plugin, and the same reads to the App's two handles.
 type trial struct {
 	*apptest.App
+	*counts
 	twin   *gorm.DB
 	random *rand.Rand
 	now    time.Time
 	// ids holds those that writes may name, and sought those that reads may.
 	ids, sought map[string][]any
 
-	reads, hits, writes, failedWrites int
-	lastWrite                         string
+	lastWrite string
 }
 
-func newTrial(t *testing.T, database, twin testenv.Database, seed uint64) *trial {
-	tr := &trial{random: rand.New(rand.NewPCG(seed, 1)), now: noon, ids: map[string][]any{}, sought: map[string][]any{}}
+func newTrial(t *testing.T, database, twin testenv.Database, seed uint64, total *counts) *trial {
+	tr := &trial{counts: total, random: rand.New(rand.NewPCG(seed, 1)), now: noon, ids: map[string][]any{}, sought: map[string][]any{}}
 	config := func() *gorm.Config {
 		return &gorm.Config{PrepareStmt: seed&1 != 0, NowFunc: func() time.Time { return tr.now }}
 	}
@@ -108,9 +114,6 @@ func (tr *trial) run() {
 	for _, table := range tables {
 		tr.compare(table)
 	}
-	tr.T.Logf("%d reads, %d hits, %d writes, %d of them refused", tr.reads, tr.hits, tr.writes, tr.failedWrites)
-	require.Greater(tr.T, tr.hits, tr.reads*2/5, "too few reads hit")
-	require.Less(tr.T, tr.failedWrites, tr.writes*3/5, "too few writes work")
 }
 
 func (tr *trial) newRead(table *table) operation {
