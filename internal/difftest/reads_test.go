@@ -66,6 +66,9 @@ func read(d *dice, db *gorm.DB) apptest.Answer {
 		raw := db.Raw("select * from "+d.name+" t where t."+column+" in ?;", d.arguments(column))
 		return unordered(pick(d, raw.Scan, func(dest any) *gorm.DB { return raw.Find(dest) })(many), many)
 	case 17:
+		if _, inside := db.Statement.ConnPool.(gorm.TxCommitter); inside {
+			break // in an aborted transaction, GORM's prepared Row panics
+		}
 		var value any
 		column := d.index()[0]
 		err := db.Model(one).Where(column+" = ?", d.value(column)).Select(d.column()).Order(d.key()).Row().Scan(&value)
