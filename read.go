@@ -106,7 +106,7 @@ func (c *Cache) prepare(ctx context.Context, r *read) (bypass string) {
 	case r.row && isStreaming(r.db):
 		return reason.Streaming
 	}
-	if r.database, r.request.Pool, bypass = c.readable(ctx, r.db, r.request.Began); bypass != "" {
+	if r.database, r.request.Primary, bypass = c.readable(ctx, r.db, r.request.Began); bypass != "" {
 		return bypass
 	}
 	if r.database.IsHidden(r.statement.Select.Table) {

@@ -95,7 +95,8 @@ func (h *hold) renew(ctx context.Context, conn, tx gorm.ConnPool) (safeAt contro
 	if err := h.fence(ctx, view); err != nil {
 		return 0, err
 	}
-	if names := h.uncovered(view); len(names) > 0 && !(h.blocks && view.Alone) {
+	nobodyReads := h.blocks && view.Alone
+	if names := h.uncovered(view); len(names) > 0 && !nobodyReads {
 		err = onConnection(func(ctx context.Context, conn gorm.ConnPool) error {
 			_, err := h.Flush(ctx, conn, names)
 			return err

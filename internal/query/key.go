@@ -82,7 +82,7 @@ func (p *Plan) pin(ctx context.Context, req *Request, tuple int, text []byte) (g
 		operand := p.pins.Operand(tuple, i)
 		value, ok := catalog.Plain(operand.Value(req.Args))
 		if ok {
-			folded, ok = column.Fold(ctx, req.Pool, folded, value)
+			folded, ok = column.Fold(ctx, req.Primary, folded, value)
 		}
 		if !ok || !column.Distinguishes() && p.readsClock(value) {
 			return g, text, false

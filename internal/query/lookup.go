@@ -217,7 +217,7 @@ func (l *lookupRun) split(ctx context.Context, values *rowset.Values, rows []row
 	fold := func(row []driver.Value, columns []*catalog.Column, at []int) []byte {
 		buffer = buffer[:0]
 		for i := 0; ok && i < len(columns); i++ {
-			buffer, ok = columns[i].Fold(ctx, l.Request.Pool, buffer, row[at[i]])
+			buffer, ok = columns[i].Fold(ctx, l.Primary, buffer, row[at[i]])
 		}
 		return buffer
 	}

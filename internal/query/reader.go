@@ -62,10 +62,10 @@ func (r *Reader) Salt(cat *catalog.Catalog) string {
 
 // Request is one read.
 type Request struct {
-	// Pool reaches the primary.
-	Pool  gorm.ConnPool
-	Args  []any
-	Began control.Instant
+	// Primary is the pool to fill from.
+	Primary gorm.ConnPool
+	Args    []any
+	Began   control.Instant
 	// TTL is zero for the table's.
 	TTL time.Duration
 	// Refresh reads the database even if there is an entry.
@@ -181,12 +181,13 @@ func (r *run) readExact(ctx context.Context) {
 	defer b.Release()
 	text := append(make([]byte, 0, 128), asked[:]...)
 	for tuple := range p.pins.Count {
-		g, ok := guard.Guard{}, false
-		if g, text, ok = p.pin(ctx, r.Request, tuple, text); !ok {
+		g, longer, ok := p.pin(ctx, r.Request, tuple, text)
+		if !ok {
 			r.bypass(reason.Argument)
 			return
 		}
 		b.Need(g)
+		text = longer
 	}
 	b.Entry(guard.NewDigest(text))
 	result := rowset.Result{Rows: r.Result.Rows[:0]}
@@ -210,7 +211,7 @@ func (r *run) fetchExact(ctx context.Context, _ []int) ([]string, error) {
 }
 
 func (r *run) query(ctx context.Context, sql string, args []any) (*rowset.Values, error) {
-	rows, err := r.Request.Pool.QueryContext(ctx, sql, args...)
+	rows, err := r.Primary.QueryContext(ctx, sql, args...)
 	if err != nil {
 		return nil, err
 	}

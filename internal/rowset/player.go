@@ -104,7 +104,7 @@ func (c *cursor) NextResultSet() error {
 
 func (c *cursor) Next(dest []driver.Value) error {
 	if c.at == len(c.Rows) {
-		return cmp.Or(c.Values.Err, io.EOF)
+		return cmp.Or(c.Err, io.EOF)
 	}
 	copy(dest, c.Rows[c.at])
 	c.at++

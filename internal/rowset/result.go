@@ -134,8 +134,8 @@ func (r *Result) Merge(data string) bool {
 		return false
 	}
 	rows := r.Rows
-	for ok := true; data != ""; {
-		var row Row
+	for data != "" {
+		row, ok := Row{}, false
 		row.Key, data, _ = cutField(data)
 		if row.Data, data, ok = cutField(data); !ok {
 			return false
