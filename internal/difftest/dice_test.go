@@ -23,7 +23,7 @@ type operation struct {
 }
 
 func (o operation) run(db *gorm.DB) apptest.Answer {
-	return o.kind(&dice{rand.New(rand.NewPCG(o.seed, 0)), o.table, o.ids}, db)
+	return o.kind(&dice{rand.New(rand.NewPCG(o.seed, 0)), o.table, o.ids, db.PrepareStmt && db.Name() == "mysql"}, db)
 }
 
 // dice makes an operation's choices.
@@ -31,6 +31,9 @@ type dice struct {
 	*rand.Rand
 	*table
 	ids map[string][]any
+	// strict rules out misfits. Once a MySQL prepared statement has been given a
+	// number it reads strings as numbers too, so plain GORM is no oracle there.
+	strict bool
 }
 
 func pick[T any](d *dice, from ...T) T { return from[d.IntN(len(from))] }
@@ -46,7 +49,7 @@ func (d *dice) value(name string) any {
 }
 
 func (d *dice) argument(column string) any {
-	if d.oneIn(15) {
+	if d.oneIn(15) && !d.strict {
 		return pick(d, misfits...)
 	}
 	return d.value(column)
