@@ -130,10 +130,11 @@ func each(work func(*gorm.DB, *mathrand.Rand) error, apps ...app) (all []contend
 }
 
 // hitRate returns a function that tells the share of reads since then that were hits.
-func (a app) hitRate() func() float64 {
+// A shared miss, which sends no query either, counts as the given number of hits.
+func (a app) hitRate(shared int64) func() float64 {
 	count := func() (hits, all int64) {
 		for _, s := range a.cache.Stats() {
-			hits, all = hits+s.Hits.Count, all+s.Hits.Count+s.Misses.Count+s.SharedMisses.Count
+			hits, all = hits+s.Hits.Count+shared*s.SharedMisses.Count, all+s.Hits.Count+s.Misses.Count+s.SharedMisses.Count
 			for _, n := range s.Bypasses {
 				all += n
 			}
@@ -150,7 +151,7 @@ func (a app) hitRate() func() float64 {
 // raceHits is a race in which the last app must have been hitting.
 func raceHits(b *testing.B, goroutines int, cached app, contenders ...contender) {
 	b.Helper()
-	rate := cached.hitRate()
+	rate := cached.hitRate(0)
 	race(b, goroutines, contenders...)
 	require.Greater(b, rate(), 0.99)
 }

@@ -32,6 +32,11 @@ func byIDs(n int) func(*gorm.DB, *rand.Rand) error {
 	return func(db *gorm.DB, r *rand.Rand) error { return db.Find(new([]User), someIDs(r, n)).Error }
 }
 
+var sameIDs = someIDs(rand.New(rand.NewPCG(1, 1)), 100)
+
+// bySameIDs stays in the CPU's cache, as hot rows do.
+func bySameIDs(db *gorm.DB, _ *rand.Rand) error { return db.Find(new([]User), sameIDs).Error }
+
 func update(db *gorm.DB, r *rand.Rand) error {
 	return db.Model(&User{ID: anyID(r)}).Update("logins", r.Int64N(1000)).Error
 }
@@ -61,9 +66,9 @@ func mixed(db *gorm.DB, r *rand.Rand) error {
 }
 
 func raceMixed(b *testing.B, plain, cached app) {
-	rate := cached.warm(b).hitRate()
+	hits, spared := cached.warm(b).hitRate(0), cached.hitRate(1)
 	race(b, 16, each(mixed, plain, cached)...)
-	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits\n", b.Name()[len("Benchmark"):], cached.name, 100*rate())
+	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits, and %.1f%% sent no query\n", b.Name()[len("Benchmark"):], cached.name, 100*hits(), 100*spared())
 }
 
 // noOp is GORM's floor: its chain with the query left out.
@@ -104,6 +109,7 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
 		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
 		b.Run("not cached", func(b *testing.B) {
 			// The same database and connection, with and without the plugin.
 			pool, err := cached.DB.DB()
@@ -121,6 +127,7 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
 		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
 		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
 	})

@@ -28,6 +28,12 @@ type Reach struct {
 
 // Reach follows a statement to every table that it may change.
 func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (Reach, error) {
+	if s.Write != nil && len(s.Calls) == 0 && !s.Anything {
+		// Most writes set nothing off.
+		if t, _ := c.Resolve(ctx, q, s.Write.Table); t != nil && !t.opaque && len(t.children)+len(t.triggers)+len(t.relatives) == 0 {
+			return Reach{Direct: t}, nil
+		}
+	}
 	w := c.walk(ctx, q)
 	w.Anything = s.Anything
 	for _, target := range s.Targets {

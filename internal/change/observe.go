@@ -106,7 +106,7 @@ func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
 		return nil
 	}
 	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}}
-	for _, index := range o.Indexes {
+	for _, index := range slices.Backward(o.Indexes) { // the primary key is the likeliest to be pinned
 		values, ok := Pinned(ctx, o.Tx, o.Table, index, o.Write.Where, o.Args)
 		if !ok {
 			return nil

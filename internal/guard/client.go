@@ -32,6 +32,7 @@ type Client struct {
 	timeout time.Duration
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // nil for the in-process store
 	lastID  atomic.Pointer[string]
+	commits commits
 }
 
 // NewClient returns a Client of s.

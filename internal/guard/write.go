@@ -16,9 +16,13 @@ type Fence struct {
 	writer string
 	keys   []fenceKeys
 	known  map[string]bool
+	commit *commit
 }
 
-type fenceKeys struct{ token, fence string }
+type fenceKeys struct {
+	Guard
+	token, fence string
+}
 
 // Add includes guards in the next Hold or Release.
 func (f *Fence) Add(s Space, guards []Guard) {
@@ -27,7 +31,7 @@ func (f *Fence) Add(s Space, guards []Guard) {
 	}
 	for _, g := range guards {
 		if token := s.key(g, tokenKind); !f.known[token] {
-			f.known[token], f.keys = true, append(f.keys, fenceKeys{token, s.key(g, fenceKind)})
+			f.known[token], f.keys = true, append(f.keys, fenceKeys{g, token, s.key(g, fenceKind)})
 		}
 	}
 }
@@ -38,6 +42,12 @@ func (f *Fence) Add(s Space, guards []Guard) {
 //  2. a reader sets a new one, sees no fence, and fills the old row;
 //  3. the writer holds the fence, commits and dies. The entry stays a hit.
 func (f *Fence) Hold(ctx context.Context, c *Client) (storeID string, err error) {
+	if f.commit == nil && len(f.keys) <= maxAnnounced {
+		f.commit = &commit{make(chan struct{}), time.Now().Add(commitWait)}
+		for _, k := range f.keys {
+			c.commits.of(k.Guard).Store(f.commit)
+		}
+	}
 	ops := make([]store.Op, 0, 2*len(f.keys))
 	for _, k := range f.keys {
 		ops = append(ops,
@@ -54,6 +64,10 @@ func (f *Fence) Hold(ctx context.Context, c *Client) (storeID string, err error)
 //  2. a reader sets a token, sees no fence, and fills the old row;
 //  3. the writer commits. Only this deletion ends the entry.
 func (f *Fence) Release(ctx context.Context, c *Client) (storeID string, err error) {
+	if f.commit != nil {
+		defer close(f.commit.done)
+		f.commit = nil
+	}
 	ops := make([]store.Op, 0, 2*len(f.keys))
 	for _, k := range f.keys {
 		ops = append(ops,

@@ -16,8 +16,12 @@ import (
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
-// tokenMargin lets a token outlive the entries that depend on it.
-const tokenMargin = time.Minute
+const (
+	// tokenMargin lets a token outlive the entries that depend on it.
+	tokenMargin = time.Minute
+	// maxWaits is how many commits one read may wait for.
+	maxWaits = 2
+)
 
 // A fetcher reads the bodies of the given slots from the database.
 type fetcher func(ctx context.Context, slots []int) ([]string, error)
@@ -51,6 +55,13 @@ func (r *run) consult(ctx context.Context, b *guard.Batch, asked guard.Digest, f
 		if !r.Refresh && !r.novelty.admit(r.plan.shapeHash, asked) {
 			return !r.bypass(reason.Novel)
 		}
+		if id, err := b.Prepare(ctx, missing, max(r.TTL, r.plan.Table.Policy.TTL)+tokenMargin); !r.served(ctx, id, err) {
+			return false
+		}
+		if r.waits < maxWaits && isFenced(b, missing) && b.AwaitWriter(ctx, missing) {
+			r.waits++
+			return r.consult(ctx, b, asked, fetch)
+		}
 		if !r.miss(ctx, b, missing, fetch) || len(hits) > 0 && !r.consistent(ctx, b, hits) {
 			return false
 		}
@@ -74,11 +85,12 @@ func (r *run) served(ctx context.Context, storeID string, err error) bool {
 	return r.Serves(r.row, storeID) || !r.bypass(reason.Settling)
 }
 
+func isFenced(b *guard.Batch, slots []int) bool {
+	return slices.ContainsFunc(slots, func(i int) bool { return !b.Slots[i].Fillable })
+}
+
+// miss reads prepared slots from the database.
 func (r *run) miss(ctx context.Context, b *guard.Batch, slots []int, fetch fetcher) bool {
-	t := r.plan.Table
-	if id, err := b.Prepare(ctx, slots, max(r.TTL, t.Policy.TTL)+tokenMargin); !r.served(ctx, id, err) {
-		return false
-	}
 	r.Verdict = Miss
 	load := func() ([]string, error) {
 		bodies, err := fetch(ctx, slots)
@@ -89,7 +101,7 @@ func (r *run) miss(ctx context.Context, b *guard.Batch, slots []int, fetch fetch
 	}
 	var bodies []string
 	var err error
-	if fenced := slices.ContainsFunc(slots, func(i int) bool { return !b.Slots[i].Fillable }); fenced || r.Refresh {
+	if isFenced(b, slots) || r.Refresh {
 		bodies, err = load()
 	} else {
 		r.Verdict = Shared

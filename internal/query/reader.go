@@ -125,8 +125,9 @@ type run struct {
 	*Reader
 	*Request
 	*Outcome
-	plan *Plan
-	row  *control.Row
+	plan  *Plan
+	row   *control.Row
+	waits int
 }
 
 // Read answers a request into out, whose Result.Rows may bring spare capacity.

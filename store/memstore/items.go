@@ -3,6 +3,7 @@ package memstore
 import (
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -24,6 +25,8 @@ type items struct {
 	cache    *otter.Cache[string, item]
 	maxBytes int64
 	removals removals
+	// used is at least the bytes in use. The sweep corrects it.
+	used atomic.Int64
 }
 
 func newItems(maxBytes int64, clock *clock) *items {
@@ -51,7 +54,15 @@ func newItems(maxBytes int64, clock *clock) *items {
 }
 
 func (s *items) get(key string, now time.Duration) (string, bool) {
-	if it, ok := s.cache.GetIfPresent(key); ok && now < it.deadline {
+	var it item
+	// Noting a read costs a third of it, and matters only when eviction is near.
+	if s.used.Load() < s.maxBytes/2 {
+		entry, _ := s.cache.GetEntryQuietly(key)
+		it = entry.Value
+	} else {
+		it, _ = s.cache.GetIfPresent(key)
+	}
+	if now < it.deadline {
 		return it.value, true
 	}
 	return "", false
@@ -62,7 +73,7 @@ func (s *items) set(key, value string, deadline time.Duration) {
 		s.cache.Invalidate(key)
 		return
 	}
-	s.cache.Set(newItem(key, value, deadline))
+	s.cache.Set(s.newItem(key, value, deadline))
 }
 
 func (s *items) getOrSet(key, value string, now, deadline time.Duration) string {
@@ -70,7 +81,7 @@ func (s *items) getOrSet(key, value string, now, deadline time.Duration) string 
 		value, _ = s.get(key, now)
 		return value
 	}
-	key, fresh := newItem(key, value, deadline)
+	key, fresh := s.newItem(key, value, deadline)
 	it, _ := s.cache.Compute(key, func(old item, found bool) (item, otter.ComputeOp) {
 		if !found || old.deadline <= now {
 			return fresh, otter.WriteOp
@@ -87,18 +98,20 @@ func (s *items) fits(key, value string) bool {
 	return overhead+int64(len(key))+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)
 }
 
-// newItem copies key and value, which may be slices of much larger strings.
-func newItem(key, value string, deadline time.Duration) (string, item) {
-	key, keySize := clone(key)
-	value, valueSize := clone(value)
-	weight := uint32(overhead + keySize + valueSize)
-	return key, item{value: value, deadline: deadline, weight: weight}
+// newItem copies key and value, which may be slices of much larger strings. They
+// share an allocation, so that comparing the key brings the value into the CPU's cache.
+func (s *items) newItem(key, value string, deadline time.Duration) (string, item) {
+	var b strings.Builder
+	b.Grow(len(key) + len(value))
+	b.WriteString(key)
+	b.WriteString(value)
+	weight := uint32(overhead + b.Cap())
+	s.used.Add(int64(weight))
+	return b.String()[:len(key)], item{value: b.String()[len(key):], deadline: deadline, weight: weight}
 }
 
-// clone copies s, and tells how many bytes the allocator really gave the copy.
-func clone(s string) (string, int) {
-	var b strings.Builder
-	b.Grow(len(s))
-	b.WriteString(s)
-	return b.String(), b.Cap()
+// sweep frees what has expired.
+func (s *items) sweep() {
+	s.cache.CleanUp()
+	s.used.Store(int64(s.cache.WeightedSize()))
 }

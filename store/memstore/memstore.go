@@ -137,7 +137,7 @@ func (s *Store) sweep() {
 			return
 		case <-ticker.C:
 			s.fences.sweep(s.clock.advance())
-			s.items.cache.CleanUp()
+			s.items.sweep()
 		}
 	}
 }
