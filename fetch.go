@@ -3,6 +3,7 @@ package kasket
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"reflect"
@@ -139,7 +140,9 @@ func (f *fetch) open(ctx context.Context) (bypass string, err error) {
 		return reason.Recursive, nil
 	}
 	cat := f.database.Catalog()
-	question := fmt.Sprintf("%s %q %x %d %s", f.database.reader.Salt(cat), cat.Path, f.codec.Fingerprint, f.ttl, f.key)
+	question := f.database.reader.AppendSalt(make([]byte, 0, 512), cat)
+	question = append(binary.AppendVarint(append(question, f.codec.Fingerprint[:]...), int64(f.ttl)), cat.Path...)
+	question = append(append(question, 0), f.key...)
 	f.slot, bypass, err = computed.Open(ctx, f.database.Source, question, f.began)
 	return bypass, err
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
@@ -117,7 +118,13 @@ func BenchmarkReads(b *testing.B) {
 	local := withShapes(b, newApp(b, testenv.Postgres, "in-process")).with(b, kasket.Config{}).warm(b)
 	remote := withShapes(b, newApp(b, testenv.Postgres, "Redis")).with(b, kasket.Config{Store: openRedis(b)}).warm(b)
 	for _, read := range reads {
-		b.Run(read.name, func(b *testing.B) { raceHits(b, 1, local, each(read.work, plain, local, remote)...) })
+		b.Run(read.name, func(b *testing.B) {
+			// Random draws reach nearly all of the few keys; the lists are warm already.
+			for r, n := rand.New(rand.NewPCG(0, 0)), 0; n < 8*few && !strings.HasSuffix(read.name, " ids"); n++ {
+				require.NoError(b, errors.Join(read.work(local.DB, r), read.work(remote.DB, r)))
+			}
+			raceHits(b, 1, remote, each(read.work, plain, local, remote)...)
+		})
 	}
 	var absent atomic.Int64
 	b.Run("miss", func(b *testing.B) {
@@ -128,12 +135,13 @@ func BenchmarkReads(b *testing.B) {
 	})
 }
 
+var inserted atomic.Int64
+
 func insert(n int) work {
-	var last atomic.Int64
 	return func(db *gorm.DB, _ *rand.Rand) error {
 		users := make([]User, n)
 		for i := range users {
-			users[i] = newUser(rows + last.Add(1))
+			users[i] = newUser(rows + inserted.Add(1))
 		}
 		return db.Create(users).Error
 	}

@@ -175,7 +175,7 @@ var limit = " LIMIT " + strconv.Itoa(MaxRows+1)
 // read selects rows of the table, up to one more than is followed. If the query
 // is refused and the transaction can go on, it returns no error, and ok is false.
 func (o *Observer) read(ctx context.Context, hint string, where func(*sqltext.Builder), lock string) (rows []row, ok bool, err error) {
-	b := &sqltext.Builder{Dialect: o.Session.Dialect}
+	b := &sqltext.Builder{Dialect: o.Session.Dialect, InlineNumbers: o.Session.Server == sqltext.MySQL}
 	where(o.selectFrom(b).Text(hint, " WHERE "))
 	return o.rowsOf(ctx, b.Text(limit, lock))
 }

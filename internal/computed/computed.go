@@ -3,20 +3,15 @@
 package computed
 
 import (
-	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/source"
-	"github.com/kasket-go/kasket/store"
 )
 
 // RowName is the row in the control table that stands for all computed values,
@@ -37,15 +32,6 @@ type Recorder struct {
 	entry   Entry
 	tokens  map[guard.Token]bool
 	spoiled string
-}
-
-// Entry is a stored value.
-type Entry struct {
-	_msgpack     struct{} `msgpack:",as_array"` //nolint:unused // msgpack reads the tag.
-	Dependencies []query.Dependency
-	// Expires only shortens the life of enclosing values, so a clock that is off does no harm.
-	Expires time.Time
-	Value   string
 }
 
 // Depend makes the value last no longer than the dependencies, nor beyond expires.
@@ -94,90 +80,4 @@ func (r *Recorder) Entry() (Entry, string) {
 // Encloses reports whether a computation of key is under way in r or around it.
 func (r *Recorder) Encloses(key string) bool {
 	return r != nil && (r.Key == key || r.Parent.Encloses(key))
-}
-
-// Slot is where one value is kept, under the current epoch.
-type Slot struct {
-	// Digest identifies the slot.
-	Digest guard.Digest
-	source *source.Source
-	row    *control.Row
-	key    string
-}
-
-var everything = []string{control.IndexName(nil)}
-
-// Open returns the slot of a question, or why the cache cannot be used now.
-func Open(ctx context.Context, s *source.Source, question string, began control.Instant) (_ Slot, bypass string, err error) {
-	claim := source.Claim{Table: RowName, Index: everything[0], Indexes: everything, Client: s.Shared}
-	row, bypass, err := s.Admit(ctx, &claim, began)
-	digest := guard.NewDigest([]byte(question))
-	return Slot{digest, s, row, s.Space(RowName).EntryKey(digest)}, bypass, err
-}
-
-// clients returns the stores that may hold the entry. One that depends on a
-// Local table is of no use to other processes.
-func (s *Slot) clients() []*guard.Client {
-	return slices.Compact([]*guard.Client{s.source.Local, s.source.Shared})
-}
-
-// Get returns the entry if all that it depends on is unchanged.
-func (s *Slot) Get(ctx context.Context) (e Entry, hit bool, err error) {
-	for _, client := range s.clients() {
-		get := []store.Op{{Kind: store.Get, Key: s.key}}
-		id, err := client.Do(ctx, get)
-		if err != nil {
-			return Entry{}, false, err
-		}
-		body, sealed := guard.Unseal(get[0].Value, uint64(s.row.Epoch))
-		if !sealed || client == s.source.Shared && !s.source.Serves(s.row, id) || msgpack.Unmarshal([]byte(body), &e) != nil {
-			continue
-		}
-		if hit, err = s.isCurrent(ctx, e); hit || err != nil {
-			return e, hit, err
-		}
-	}
-	return Entry{}, false, nil
-}
-
-func (s *Slot) isCurrent(ctx context.Context, e Entry) (bool, error) {
-	for _, client := range s.clients() {
-		var tables []query.Dependency
-		var tokens []guard.Token
-		for _, d := range e.Dependencies {
-			if s.clientOf(d.Local) == client {
-				tables, tokens = append(tables, d), append(tokens, d.Tokens...)
-			}
-		}
-		if len(tables) == 0 {
-			continue
-		}
-		id, same, err := guard.Unchanged(ctx, client, tokens)
-		if !same || slices.ContainsFunc(tables, func(d query.Dependency) bool { return !s.source.StillServes(d.Table, d.Epoch, id) }) {
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-func (s *Slot) clientOf(local bool) *guard.Client {
-	if local {
-		return s.source.Local
-	}
-	return s.source.Shared
-}
-
-// Put stores an entry, unless it is too big.
-func (s *Slot) Put(ctx context.Context, e Entry) (bypass string, err error) {
-	body, err := msgpack.Marshal(&e)
-	if err != nil {
-		return "", fmt.Errorf("kasket: %w", err)
-	}
-	if len(body) > query.MaxBytes {
-		return reason.TooBig, nil
-	}
-	local := slices.ContainsFunc(e.Dependencies, func(d query.Dependency) bool { return d.Local })
-	ttl := query.Jitter(max(time.Until(e.Expires), time.Millisecond))
-	_, err = s.clientOf(local).Do(ctx, []store.Op{{Kind: store.Set, Key: s.key, Value: guard.Seal(string(body), uint64(s.row.Epoch)), TTL: ttl}})
-	return "", err
 }

@@ -245,7 +245,12 @@ func Unchanged(ctx context.Context, c *Client, tokens []Token) (storeID string, 
 		ops[i] = store.Op{Kind: store.Get, Key: token.Key}
 	}
 	storeID, err = c.Do(ctx, ops)
-	return storeID, err == nil && slices.EqualFunc(ops, tokens, func(op store.Op, t Token) bool { return op.Found && op.Value == t.Value }), err
+	return storeID, err == nil && Holds(ops, tokens), err
+}
+
+// Holds reports whether some Gets found exactly these tokens, in this order.
+func Holds(gets []store.Op, tokens []Token) bool {
+	return slices.EqualFunc(gets, tokens, func(op store.Op, t Token) bool { return op.Found && op.Key == t.Key && op.Value == t.Value })
 }
 
 // Tokens returns the tokens that the slots depend on, unless one is missing or fenced.

@@ -55,9 +55,9 @@ func NewReader(ctx context.Context, s *source.Source, version string, maxRows in
 	return &Reader{Source: s, MaxRows: maxRows, build: version + string(sample.Append(nil))}, nil
 }
 
-// Salt returns what sets this process's entries apart, whatever their table.
-func (r *Reader) Salt(cat *catalog.Catalog) string {
-	return fmt.Sprintf("%q", []string{r.build, cat.Instance, cat.Settings})
+// AppendSalt appends what sets this process's entries apart, whatever their table.
+func (r *Reader) AppendSalt(dst []byte, cat *catalog.Catalog) []byte {
+	return appendValue(appendValue(appendValue(dst, r.build), cat.Instance), cat.Settings)
 }
 
 // Request is one read.

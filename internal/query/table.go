@@ -81,7 +81,7 @@ func (r *Reader) Bind(cat *catalog.Catalog, t *catalog.Table, policy *Policy) *T
 	if policy.Local {
 		b.client = r.Local
 	}
-	b.salt = fmt.Sprintf("%q", []string{r.Salt(cat), t.Name.Schema, t.Name.Table, policy.Structs,
+	b.salt = fmt.Sprintf("%q", []string{string(r.AppendSalt(nil, cat)), t.Name.Schema, t.Name.Table, policy.Structs,
 		fmt.Sprint(t.Signature, policy.TTL, policy.Whole, len(policy.Vetoes), r.MaxRows)})
 	return b
 }

@@ -74,7 +74,8 @@ func isTime(code byte) bool {
 	return msgpcode.FixedArrayLow+utcTime <= code && code <= msgpcode.FixedArrayLow+fixedTime
 }
 
-func (r *Reader) int() int64 {
+// Int reads an integer.
+func (r *Reader) Int() int64 {
 	switch code := r.peek(); {
 	case msgpcode.IsFixedNum(code):
 		r.data = r.data[1:]
@@ -90,8 +91,8 @@ func (r *Reader) int() int64 {
 	return 0
 }
 
-// span returns a string or byte string without copying it.
-func (r *Reader) span() string {
+// Span reads a string or byte string without copying it.
+func (r *Reader) Span() string {
 	switch code := r.peek(); {
 	case msgpcode.IsFixedString(code):
 		r.data = r.data[1:]
@@ -107,9 +108,9 @@ func (r *Reader) span() string {
 
 func (r *Reader) text() string {
 	if r.private {
-		return r.span()
+		return r.Span()
 	}
-	return strings.Clone(r.span())
+	return strings.Clone(r.Span())
 }
 
 func (r *Reader) float32() float32 { return math.Float32frombits(uint32(r.number(4))) }
@@ -135,12 +136,12 @@ func (r *Reader) Length() int {
 
 func (r *Reader) time() time.Time {
 	form := r.Length()
-	t := time.Unix(r.int(), r.int())
+	t := time.Unix(r.Int(), r.Int())
 	switch form {
 	case utcTime:
 		return t.UTC()
 	case fixedTime:
-		return t.In(time.FixedZone(r.text(), int(r.int())))
+		return t.In(time.FixedZone(r.text(), int(r.Int())))
 	}
 	location, err := zone(r.text())
 	if err != nil {
@@ -154,11 +155,11 @@ func (r *Reader) time() time.Time {
 func (r *Reader) Value() driver.Value {
 	switch code := r.peek(); {
 	case isInt(code):
-		return r.int()
+		return r.Int()
 	case msgpcode.IsString(code):
 		return r.text()
 	case msgpcode.IsBin(code):
-		return []byte(r.span())
+		return []byte(r.Span())
 	case isTime(code):
 		return r.time()
 	case code == msgpcode.Double:
@@ -174,7 +175,7 @@ func (r *Reader) Value() driver.Value {
 	case nilBytes:
 		return []byte(nil)
 	case unsigned:
-		return uint64(r.int())
+		return uint64(r.Int())
 	default:
 		r.fail()
 	}

@@ -199,7 +199,7 @@ func kindOf(t reflect.Type) kind {
 func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
 	switch code := r.peek(); {
 	case k == intKind && isInt(code):
-		n := r.int()
+		n := r.Int()
 		if dest.OverflowInt(n) {
 			return false
 		}
@@ -209,7 +209,7 @@ func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
 	case k == timeKind && isTime(code):
 		*dest.Addr().Interface().(*time.Time) = r.time()
 	case k == uintKind && isInt(code):
-		n := r.int()
+		n := r.Int()
 		if n < 0 || dest.OverflowUint(uint64(n)) {
 			return false
 		}
@@ -218,13 +218,13 @@ func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
 		r.take(1)
 		dest.SetBool(code == msgpcode.True || code == 1)
 	case k == bytesKind && isText(code):
-		dest.SetBytes([]byte(r.span()))
+		dest.SetBytes([]byte(r.Span()))
 	case k == float64Kind && code == msgpcode.Double:
 		dest.SetFloat(r.float64())
 	case k == float32Kind && code == msgpcode.Float:
 		dest.SetFloat(float64(r.float32()))
 	case (k == float64Kind || k == float32Kind) && isText(code):
-		f, err := strconv.ParseFloat(r.span(), dest.Type().Bits())
+		f, err := strconv.ParseFloat(r.Span(), dest.Type().Bits())
 		if err != nil {
 			return false
 		}

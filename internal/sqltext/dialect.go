@@ -5,6 +5,7 @@
 package sqltext
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -49,7 +50,10 @@ type Fragment struct {
 type Builder struct {
 	Dialect Dialect
 	Args    []any
-	text    strings.Builder
+	// InlineNumbers writes whole numbers into the text. A MySQL statement with
+	// no arguments takes one round trip instead of two.
+	InlineNumbers bool
+	text          strings.Builder
 }
 
 // SQL returns the text built so far.
@@ -81,6 +85,12 @@ func (b *Builder) Comma(item int) *Builder {
 
 // Arg appends a placeholder for value.
 func (b *Builder) Arg(value any) *Builder {
+	if b.InlineNumbers {
+		switch value.(type) {
+		case int, int32, int64, uint, uint32, uint64:
+			return b.Text(" ", fmt.Sprint(value), " ")
+		}
+	}
 	b.Args = append(b.Args, value)
 	if b.Dialect.Server == Postgres {
 		return b.Text("$", strconv.Itoa(len(b.Args)))

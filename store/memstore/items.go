@@ -98,16 +98,21 @@ func (s *items) fits(key, value string) bool {
 	return overhead+int64(len(key))+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)
 }
 
-// newItem copies key and value, which may be slices of much larger strings. They
-// share an allocation, so that comparing the key brings the value into the CPU's cache.
+// newItem copies key and value, which may be slices of much larger strings.
 func (s *items) newItem(key, value string, deadline time.Duration) (string, item) {
-	var b strings.Builder
-	b.Grow(len(key) + len(value))
-	b.WriteString(key)
-	b.WriteString(value)
-	weight := uint32(overhead + b.Cap())
+	key, keySize := clone(key)
+	value, valueSize := clone(value)
+	weight := uint32(overhead + keySize + valueSize)
 	s.used.Add(int64(weight))
-	return b.String()[:len(key)], item{value: b.String()[len(key):], deadline: deadline, weight: weight}
+	return key, item{value: value, deadline: deadline, weight: weight}
+}
+
+// clone copies s, and tells how many bytes the allocator really gave the copy.
+func clone(s string) (string, int) {
+	var b strings.Builder
+	b.Grow(len(s))
+	b.WriteString(s)
+	return b.String(), b.Cap()
 }
 
 // sweep frees what has expired.
