@@ -5,11 +5,13 @@ import (
 	"os/exec"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/libtnb/sqlite"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/logger"
 	"gorm.io/plugin/dbresolver"
 
@@ -189,4 +191,44 @@ func TestTheRootPackageLinksNoDriverOrClient(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, string(packages), "gorm.io/gorm")
 	require.NotRegexp(t, "pgx|mysql|sqlite|redis|rueidis|memcache|prometheus|opentelemetry|testify", string(packages))
+}
+
+func TestAnotherPluginsQueryCallbackStillRuns(t *testing.T) {
+	everywhere(t, func(t *testing.T, d database) {
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}))
+		tenant := 1
+		for _, db := range []*gorm.DB{a.DB, a.Plain} {
+			require.NoError(t, db.Callback().Query().Replace("gorm:query", func(db *gorm.DB) { callbacks.Query(db.Where("blog_id = ?", tenant)) }))
+			require.NoError(t, db.Callback().Row().Replace("gorm:row", func(db *gorm.DB) { callbacks.RowQuery(db.Where("blog_id = ?", tenant)) }))
+		}
+		a.Use(kasket.Config{})
+		reads := []read{post(1), post(5), apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return db.Model(&m.Post{}).Select("sum(views)").Scan(n) })}
+		a.Miss(reads...)
+		tenant = 2
+		a.Miss(reads...)
+		stays(a, func() { a.Must(a.DB.Delete(&m.Post{}, 5)) }, reads, []read{post(4)})
+	})
+}
+
+func TestASecondDatabaseThatIsNotCachedNeedsNoControlTable(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a, other := newBlog(t, d), testenv.NewDatabase(t, d.Kind)
+		require.NoError(t, other.Open(t, nil).AutoMigrate(&m.Tag{}, &m.Country{}))
+		other.DSN += "&role=pg_write_all_data"
+		pool, _ := apptest.OpenWired(t, other)
+		require.NoError(t, a.DB.Use(dbresolver.Register(dbresolver.Config{Sources: []gorm.Dialector{other.DialectorOn(pool)}}, "tags", &m.Country{})))
+		a.Must(a.DB.Table("tags").Create(map[string]any{"id": 1}))
+		require.ErrorContains(t, a.DB.Create(&m.Country{Code: "np"}).Error, "CREATE TABLE")
+	}, testenv.Postgres)
+}
+
+func TestAProgramThatSetsOnThePoolKeepsItsConnection(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := apptest.New(t, d, &m.Post{}, &m.Comment{})
+		run(a, map[bool]string{true: "SET foreign_key_checks = 0", false: "SET session_replication_role = replica"}[isMySQL(d)])
+		for began := time.Now(); time.Since(began) < 2*time.Second; {
+			a.Must(a.DB.Create(&m.Comment{PostID: 99}))
+		}
+		require.Equal(t, 1, a.Pool.Stats().OpenConnections)
+	}, testenv.Postgres, testenv.MariaDB)
 }

@@ -140,10 +140,8 @@ func (c *Cache) attachOnce(ctx context.Context, a *attachment, pool *sql.DB) (*d
 	if a.database == nil && time.Since(a.tried) > reattachInterval {
 		limited, cancel := context.WithTimeout(ctx, source.Patience)
 		defer cancel()
-		if a.database, a.err = c.attach(limited, pool); a.err != nil {
-			a.err = fmt.Errorf("kasket: %w", a.err)
-		}
-		if ctx.Err() == nil {
+		// A database that is merely down is tried again at once.
+		if a.database, a.err = c.attach(limited, pool); a.err != nil && pool.PingContext(limited) == nil {
 			a.tried = time.Now()
 		}
 	}

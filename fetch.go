@@ -43,7 +43,8 @@ func Fetch[T any](db *gorm.DB, key string, load func(*gorm.DB) (T, error)) (resu
 		return result, db.Error
 	}
 	c, ok := db.Plugins[pluginName].(*Cache)
-	if !ok {
+	if !ok || db.DryRun {
+		optionsOf(db).recorder.Spoil(reason.Requested)
 		return load(db)
 	}
 	f := &fetch{Cache: c, db: db, options: optionsOf(db), key: key, dest: reflect.ValueOf(&result).Elem(), began: control.Now()}

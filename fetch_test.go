@@ -17,6 +17,7 @@ import (
 	"github.com/kasket-go/kasket"
 	"github.com/kasket-go/kasket/internal/apptest"
 	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/store"
 	m "github.com/kasket-go/kasket/testmodels"
 )
 
@@ -111,6 +112,7 @@ func TestFetchNests(t *testing.T) {
 func TestFetchHonoursClausesAndOperators(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a, menu := newBlog(t, d), menuOf(t, 1)
+		menuOf(t, 1).expect(a.DB.Session(&gorm.Session{DryRun: true}), nil, 1)
 		menu.expect(a.DB, []string{"Post 1", "Post 2", "Post 3"}, 1)
 		a.Must(retitle(a.Plain, 1, "unseen"))
 		menu.expect(a.DB.Clauses(kasket.Bypass), []string{"unseen", "Post 2", "Post 3"}, 2)
@@ -233,5 +235,32 @@ func TestAHitEqualsTheComputedValueOrTheTypeIsRefused(t *testing.T) {
 		require.NoError(t, err)
 		require.Same(t, loop, got)
 		require.Contains(t, a.Events(kasket.EventBypass)[0].Reason, "contains itself")
+	}, testenv.SQLite)
+}
+
+func TestAFetchHitOnASharedStoreIsOneCall(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		s, menu := apptest.NewStore(t), menuOf(t, 1)
+		a := seedPosts(withPlans(t, d, 1).Migrate(&m.Post{}).Use(kasket.Config{Store: s}, kasket.Model(&m.Plan{}).Local()))
+		page := &counted[string]{t: t, key: "page", load: func(db *gorm.DB) (string, error) {
+			var p m.Plan
+			titles, _ := menu.fetch(db)
+			err := db.First(&p, 1).Error
+			return p.Code + " " + titles[0], err
+		}}
+		page.expect(a.DB, "plan1 Post 1", 1)
+		var calls atomic.Int64
+		s.Around(func(ctx context.Context, ops []store.Op, next apptest.Do) (string, error) {
+			calls.Add(1)
+			return next(ctx, ops)
+		})
+		menu.expect(a.DB, []string{"Post 1", "Post 2", "Post 3"}, 1)
+		page.expect(a.DB, "plan1 Post 1", 1)
+		require.EqualValues(t, 2, calls.Load())
+		a.Must(retitle(a.DB, 1, "new"))
+		page.expect(a.DB, "plan1 new", 2)
+		a.Must(a.DB.Model(&m.Plan{ID: 1}).Update("code", "free"))
+		page.expect(a.DB, "free new", 3)
+		menu.expect(a.DB, []string{"new", "Post 2", "Post 3"}, 2)
 	}, testenv.SQLite)
 }

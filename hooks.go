@@ -2,16 +2,12 @@ package kasket
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
 
-	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/commit"
-	"github.com/kasket-go/kasket/internal/reason"
-	"github.com/kasket-go/kasket/internal/rowset"
-	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
 const (
@@ -37,8 +33,8 @@ func (c *Cache) install(db *gorm.DB) (err error) {
 		}
 	}
 	chains := db.Callback()
-	decorate(chains.Query(), "gorm:query", c.onRead(false))
-	decorate(chains.Row(), "gorm:row", c.onRead(true))
+	decorate(chains.Query(), "gorm:query", c.onRead(false, callbacks.Query))
+	decorate(chains.Row(), "gorm:row", c.onRead(true, callbacks.RowQuery))
 	decorate(chains.Raw(), "gorm:raw", c.onWrite)
 	for name, in := range map[string]chain{"gorm:create": chains.Create(), "gorm:update": chains.Update(), "gorm:delete": chains.Delete()} {
 		decorate(in, "gorm:begin_transaction", c.onBegin)
@@ -91,13 +87,7 @@ func (c *Cache) onBegin(next callback) callback {
 // onWrite has the statement's final SQL pass through a tap.
 func (c *Cache) onWrite(next callback) callback {
 	return func(db *gorm.DB) {
-		stmt := db.Statement
-		pool := stmt.ConnPool
-		if _, tapped := pool.(*tap); !tapped {
-			stmt.ConnPool = &tap{pool, c, db}
-			defer func() { stmt.ConnPool = pool }()
-		}
-		next(db)
+		(&tap{cache: c, db: db}).around(next)
 	}
 }
 
@@ -124,53 +114,4 @@ func (c *Cache) resolverOf(db *gorm.DB) *callback {
 		}
 	}
 	return c.resolver.Load()
-}
-
-// tap stands in for a statement's pool, and hands whatever may change something to the commit protocol.
-type tap struct {
-	gorm.ConnPool
-	cache *Cache
-	db    *gorm.DB
-}
-
-func (t *tap) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	reply, err := t.run(ctx, query, args, false)
-	return reply.Result, err
-}
-
-func (t *tap) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return t.cache.player.Rows(t.query(ctx, query, args))
-}
-
-func (t *tap) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	return t.cache.player.Row(t.query(ctx, query, args))
-}
-
-func (t *tap) query(ctx context.Context, query string, args []any) (*rowset.Values, error) {
-	reply, err := t.run(ctx, query, args, true)
-	return reply.Rows, err
-}
-
-func (t *tap) run(ctx context.Context, query string, args []any, wantRows bool) (change.Reply, error) {
-	model := t.db.Statement.Schema
-	call := &change.Call{Statement: t.cache.statements.get(query, model).Statement, SQL: query, Args: args, Query: wantRows, Model: model}
-	if !t.cache.mayChange(ctx, t.ConnPool, call.Statement) {
-		return call.On(ctx, t.ConnPool)
-	}
-	optionsOf(t.db).recorder.Spoil(reason.Wrote)
-	d, err := t.cache.databaseOf(ctx, t.ConnPool)
-	if err != nil {
-		return change.Reply{}, err
-	}
-	return d.Run(ctx, t.ConnPool, call)
-}
-
-// mayChange reports whether a statement can change rows, the catalog or its connection.
-func (c *Cache) mayChange(ctx context.Context, pool gorm.ConnPool, s *sqltext.Statement) bool {
-	if !s.IsInert() || len(s.Calls) == 0 {
-		return !s.IsInert()
-	}
-	// A pool that cannot be attached is a replica, where nothing can be written.
-	d, err := c.databaseOf(ctx, pool)
-	return err == nil && d.MayWrite(ctx, pool, s.Calls)
 }

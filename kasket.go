@@ -52,7 +52,8 @@ type Config struct {
 	// WriteThrough reads saved rows back into the cache before the write returns.
 	WriteThrough bool
 
-	// Timeout bounds one call of the store. The default is 250 ms.
+	// Timeout bounds one call of the store. The default is 250 ms. A caller with
+	// a near deadline gives the store only half of its time.
 	Timeout time.Duration
 
 	// Strict makes reads and writes return the store's errors instead of going

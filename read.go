@@ -26,8 +26,7 @@ const hitComment = " /* kasket: hit */"
 // read is one query on its way through the cache.
 type read struct {
 	db *gorm.DB
-	// row is set in GORM's Row chain, which serves Scan, Row and Rows.
-	row bool
+	delivery
 	options
 	statement *statement
 	plan      *readPlan
@@ -38,9 +37,22 @@ type read struct {
 	firstRow [1]rowset.Row
 }
 
+// delivery is how a read's caller takes its rows.
+type delivery struct {
+	// row is set in GORM's Row chain, which serves Scan, Row and Rows, and streaming for the last.
+	row, streaming bool
+	// take is set if the rows go through a tap.
+	take func(*rowset.Values, error)
+}
+
 // onRead replaces the step of a chain that queries. Preloads, hooks and the logger run as ever.
-func (c *Cache) onRead(row bool) func(next callback) callback {
+func (c *Cache) onRead(row bool, stock callback) func(next callback) callback {
 	return func(next callback) callback {
+		how := func(db *gorm.DB) delivery { return delivery{row: row, streaming: row && isStreaming(db)} }
+		if reflect.ValueOf(next).Pointer() != reflect.ValueOf(stock).Pointer() {
+			// Another plugin's callback may change the query, so it must run, and the cache sits beneath it.
+			return func(db *gorm.DB) { (&tap{cache: c, db: db, reads: new(how(db))}).around(next) }
+		}
 		write := c.onWrite(next)
 		return func(db *gorm.DB) {
 			if db.Error != nil || db.DryRun {
@@ -52,7 +64,7 @@ func (c *Cache) onRead(row bool) func(next callback) callback {
 			case db.Error != nil:
 			case c.mayChange(db.Statement.Context, db.Statement.ConnPool, s.Statement):
 				write(db)
-			case !c.serve(db, row, s):
+			case !c.serve(db, s, db.Statement.Vars, how(db)):
 				next(db)
 			}
 		}
@@ -62,9 +74,9 @@ func (c *Cache) onRead(row bool) func(next callback) callback {
 var reads = sync.Pool{New: func() any { return new(read) }}
 
 // serve reports whether it has answered the read, which otherwise goes to the database.
-func (c *Cache) serve(db *gorm.DB, row bool, s *statement) (answered bool) {
+func (c *Cache) serve(db *gorm.DB, s *statement, args []any, how delivery) (answered bool) {
 	r, stmt, ctx := reads.Get().(*read), db.Statement, db.Statement.Context
-	r.db, r.row, r.options, r.statement = db, row, optionsOf(db), s
+	r.db, r.delivery, r.options, r.statement, r.request.Args = db, how, optionsOf(db), s, args
 	r.plan = c.firstLook(stmt, r.statement)
 	r.request.Began = control.Now()
 	if r.Reason = c.prepare(ctx, r); r.Reason != "" {
@@ -75,7 +87,7 @@ func (c *Cache) serve(db *gorm.DB, row bool, s *statement) (answered bool) {
 	}
 	switch {
 	case r.Err != nil:
-		answered = c.deliverError(r)
+		answered = c.deliverRows(r, nil, r.Err)
 	case r.Answered:
 		answered = c.deliver(r)
 	}
@@ -103,7 +115,7 @@ func (c *Cache) prepare(ctx context.Context, r *read) (bypass string) {
 		return reason.Requested
 	case r.plan.neverCached():
 		return r.plan.bypass
-	case r.row && isStreaming(r.db):
+	case r.streaming:
 		return reason.Streaming
 	}
 	if r.database, r.request.Primary, bypass = c.readable(ctx, r.db, r.request.Began); bypass != "" {
@@ -113,7 +125,7 @@ func (c *Cache) prepare(ctx context.Context, r *read) (bypass string) {
 		return reason.Session
 	}
 	r.plan = c.plan(ctx, r.database, stmt, r.statement)
-	r.request.Args, r.request.TTL, r.request.Refresh, r.request.Depend = stmt.Vars, r.ttl, r.refresh, r.recorder != nil
+	r.request.TTL, r.request.Refresh, r.request.Depend = r.ttl, r.refresh, r.recorder != nil
 	// Without a model GORM goes by the driver's column types, which SQLite takes from the first row.
 	r.request.Exact = r.database.Server == sqltext.SQLite && (r.row || stmt.Schema == nil)
 	return r.plan.bypass
@@ -139,7 +151,7 @@ func (c *Cache) readable(ctx context.Context, db *gorm.DB, began control.Instant
 		bypass = reason.Transaction
 	case d.Diverged():
 		bypass = reason.Session
-	case d.Ready(ctx, nil, began, source.Current) != nil:
+	case d.Ready(ctx, nil, began, source.Current) != nil || d.CatalogExpired(began):
 		bypass = reason.Unavailable
 	}
 	return d, pool, bypass
@@ -159,9 +171,9 @@ func wantsRows(db *gorm.DB) bool {
 // deliver gives the result to the caller as GORM's own callback would.
 func (c *Cache) deliver(r *read) bool {
 	db, stmt, columns := r.db, r.db.Statement, r.plan.Table.ColumnNames
-	if r.row {
+	if r.row || r.take != nil {
 		values, err := r.Result.Decode(columns)
-		return err == nil && c.deliverRow(db, values, nil)
+		return err == nil && c.deliverRows(r, values, nil)
 	}
 	if n, ok := r.scanner().Scan(stmt.Context, r.Result.Rows, stmt.ReflectValue); ok {
 		if db.RowsAffected = int64(n); n == 0 && stmt.RaiseErrorOnNotFound {
@@ -216,21 +228,20 @@ func (c *Cache) replay(db *gorm.DB, result rowset.Result, tableColumns []string)
 	return true
 }
 
-func (c *Cache) deliverRow(db *gorm.DB, values *rowset.Values, err error) bool {
-	if db.RowsAffected = -1; wantsRows(db) {
+// deliverRows gives values, or else err, to a caller that scans for itself. GORM's Query chain takes only the error.
+func (c *Cache) deliverRows(r *read, values *rowset.Values, err error) bool {
+	switch db := r.db; {
+	case r.take != nil:
+		r.take(values, err)
+	case !r.row:
+		_ = db.AddError(err)
+	case wantsRows(db):
 		db.Statement.Settings.Delete("rows")
+		db.RowsAffected = -1
 		db.Statement.Dest, db.Error = c.player.Rows(values, err)
-	} else {
-		db.Statement.Dest = c.player.Row(values, err)
+	default:
+		db.RowsAffected, db.Statement.Dest = -1, c.player.Row(values, err)
 	}
-	return true
-}
-
-func (c *Cache) deliverError(r *read) bool {
-	if r.row {
-		return c.deliverRow(r.db, nil, r.Err)
-	}
-	_ = r.db.AddError(r.Err)
 	return true
 }
 

@@ -253,6 +253,9 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 				return db.Clauses(clause.Locking{Strength: "UPDATE"}).First(p, 1)
 			}))
 		}
+		if d.Kind == testenv.SQLite {
+			a.Bypass("volatile", where("id = 1 AND updated_at >= date('now')"), where("id = 1 AND title > time(?)", "now"))
+		}
 		if d.Kind == testenv.Postgres {
 			a.Bypass("volatile", where("id = 1 AND random() < 2"), where("id = 1 AND updated_at < 'tomorrow'"), where("id = 1 AND updated_at < ?", "tomorrow"))
 		}

@@ -201,3 +201,39 @@ func TestDDLAndWritesInOneTransaction(t *testing.T) {
 		}, []read{post(1), comments(1)}, nil)
 	}, testenv.SQLite, testenv.Postgres)
 }
+
+func TestRestatingAKeyOrDeletingNothingSetsOffNoCascade(t *testing.T) {
+	everywhere(t, func(t *testing.T, d database) {
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{}))
+		run(a, "CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text, FOREIGN KEY (post_id) REFERENCES posts (id) ON UPDATE CASCADE ON DELETE CASCADE)",
+			"INSERT INTO comments VALUES (1, 1, '')")
+		stays(a, func() {
+			a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 1, Slug: "new"}))
+			a.Must(a.DB.Delete(&m.Post{}, 99))
+		}, blogOne, append([]read{comments(1)}, blogTwo...))
+		stays(a, func() { a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 50, Slug: "p1"})) }, append([]read{comments(1)}, blogOne...), nil)
+	})
+}
+
+func TestFunctionsThatWriteBehindADefaultOrOnTheirOwnPath(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := newBlog(t, d)
+		run(a, "CREATE SCHEMA tenant", "CREATE TABLE tenant.posts (LIKE posts INCLUDING ALL)", "INSERT INTO tenant.posts SELECT * FROM posts",
+			"CREATE FUNCTION bump() RETURNS bigint LANGUAGE sql SET search_path = tenant, pg_temp AS 'UPDATE posts SET views = views + 1 WHERE id = 1 RETURNING views'",
+			"CREATE TABLE invoices (id bigint, number bigint DEFAULT bump())")
+		theirs := onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Table("tenant.posts").First(p, 1) })
+		stays(a, func() { run(a, "INSERT INTO invoices (id) VALUES (1)") }, []read{theirs}, []read{post(1)})
+
+		// A rollback to a savepoint undoes SET.
+		stays(a, func() {
+			require.NoError(t, a.DB.Transaction(func(tx *gorm.DB) error {
+				require.ErrorIs(t, tx.Transaction(func(tx *gorm.DB) error {
+					a.Must(tx.Exec("SET LOCAL search_path = tenant"))
+					a.Must(retitle(tx, 1, "theirs"))
+					return errUndo
+				}), errUndo)
+				return retitle(tx, 1, "ours").Error
+			}))
+		}, []read{theirs, post(1)}, nil)
+	}, testenv.Postgres)
+}

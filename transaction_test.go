@@ -222,6 +222,7 @@ func TestMySQLDDLCommitsTheOpenTransaction(t *testing.T) {
 		a.Must(retitle(tx, 2, "after"))
 		require.Equal(t, "after", titleOf(t, a.DB, 2))
 		a.Must(tx.Rollback())
+		require.Error(t, a.DB.Exec("LOCK TABLES missing WRITE").Error) // it begins nothing
 		a.Miss(post(1), post(2))
 	}, testenv.MariaDB, testenv.MySQL)
 }

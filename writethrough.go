@@ -87,7 +87,7 @@ func (c *Cache) warm(ctx context.Context, d *database, table *query.Table, model
 	stmt.Table, stmt.Selects, stmt.BuildClauses = name.Table, table.Policy.Columns, db.Callback().Query().Clauses
 	stmt.ConnPool = d.Pool
 	r := &read{db: db, statement: c.statements.Build(db), options: options{refresh: refresh}}
-	r.plan, r.request.Began = c.firstLook(stmt, r.statement), control.Now()
+	r.plan, r.request.Began, r.request.Args = c.firstLook(stmt, r.statement), control.Now(), stmt.Vars
 	if out.Reason = c.prepare(ctx, r); out.Reason != "" {
 		return out
 	}

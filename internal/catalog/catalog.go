@@ -31,7 +31,9 @@ type schema map[string]*Table
 
 type function struct {
 	source string
-	body   func() *sqltext.Statement
+	// path lists the schemas where its bare names may be; "" is the session's path.
+	path []string
+	body func() *sqltext.Statement
 }
 
 // Load reads the session's settings, its functions and its default schemas.
@@ -75,7 +77,9 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Reach, error
 	if err != nil {
 		return c, Reach{}, err
 	}
-	same := next.Session == c.Session && maps.EqualFunc(c.functions, next.functions, func(a, b *function) bool { return a.source == b.source })
+	same := next.Session == c.Session && maps.EqualFunc(c.functions, next.functions, func(a, b *function) bool {
+		return a.source == b.source && slices.Equal(a.path, b.path)
+	})
 	w := next.walk(ctx, q)
 	for name, tables := range old {
 		current, _ := next.schema(ctx, q, name)

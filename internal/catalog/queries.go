@@ -13,11 +13,12 @@ type queries struct {
 	keys string
 	// children gives a referring schema and table, the column referred to, and both rules.
 	children string
-	// triggers gives the event, the timing and the body.
+	// triggers gives the event, the timing and the body. A default that calls a function counts as one.
 	triggers string
 	// relatives gives the schema and name of each ancestor and descendant.
 	relatives string
-	// functions takes no argument. It gives the name and body of those that may write.
+	// functions takes no argument. It gives the name and body of those that may
+	// write, and the schemas that bare names mean there if not the session's.
 	functions string
 }
 
@@ -56,7 +57,11 @@ var queriesFor = map[sqltext.Server]queries{
 			FROM pg_class c` + postgresTables + `
 			JOIN pg_trigger g ON g.tgrelid = c.oid AND NOT g.tgisinternal JOIN pg_proc p ON p.oid = g.tgfoid
 			JOIN (VALUES (4, 'INSERT'), (8, 'DELETE'), (16, 'UPDATE'), (32, 'DELETE')) e(bit, name) ON g.tgtype & e.bit <> 0
-			ORDER BY g.oid, e.bit`,
+			UNION ALL SELECT c.relname, 'DEFAULT', NULL, quote_ident(p.proname) || '()'
+			FROM pg_class c` + postgresTables + `JOIN pg_attrdef a ON a.adrelid = c.oid
+			JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = a.oid AND d.refclassid = 'pg_proc'::regclass
+			JOIN pg_proc p ON p.oid = d.refobjid AND p.provolatile = 'v'
+			ORDER BY 1, 2, 3, 4`,
 		relatives: `WITH RECURSIVE line(a, b) AS (
 				SELECT inhparent, inhrelid FROM pg_inherits
 				UNION SELECT a, inhrelid FROM line JOIN pg_inherits ON inhparent = b)
@@ -64,11 +69,12 @@ var queriesFor = map[sqltext.Server]queries{
 			JOIN (SELECT a, b FROM line UNION SELECT b, a FROM line) l ON l.a = c.oid
 			JOIN pg_class r ON r.oid = l.b JOIN pg_namespace s ON s.oid = r.relnamespace ORDER BY c.oid, r.oid`,
 		// Compiled functions are taken not to write, but for unfamiliar triggers.
-		functions: `SELECT DISTINCT p.proname, CASE WHEN l.lanname IN ('sql', 'plpgsql') AND p.prosrc <> '' THEN p.prosrc ELSE ` + unknownBody + ` END
+		functions: `SELECT DISTINCT p.proname, CASE WHEN l.lanname IN ('sql', 'plpgsql') AND p.prosrc <> '' THEN p.prosrc ELSE ` + unknownBody + ` END,
+				(SELECT substr(s, 13) FROM unnest(p.proconfig) s WHERE s LIKE 'search_path=%')
 			FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
 			WHERE p.oid >= 16384 AND p.provolatile = 'v' AND (l.lanname NOT IN ('c', 'internal') OR p.proname = 'dblink_exec'
 				OR p.prorettype = 'trigger'::regtype AND p.proname NOT IN ('moddatetime', 'insert_username', 'autoinc'))
-			ORDER BY 1, 2`,
+			ORDER BY 1, 2, 3`,
 	},
 	sqltext.MySQL: {
 		tables: `SELECT table_name, CASE WHEN table_type LIKE '%VIEW' THEN 'view'
@@ -83,8 +89,10 @@ var queriesFor = map[sqltext.Server]queries{
 			FROM information_schema.referential_constraints WHERE constraint_schema = ? ORDER BY table_name, constraint_name`,
 		triggers: `SELECT event_object_table, event_manipulation, action_timing, COALESCE(action_statement, ` + unknownBody + `)
 			FROM information_schema.triggers WHERE event_object_schema = ? ORDER BY trigger_name`,
-		functions: `SELECT routine_name, COALESCE(NULLIF(routine_definition, ''), ` + unknownBody + `) FROM information_schema.routines
-			WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys' ORDER BY routine_schema, routine_name`,
+		functions: `SELECT routine_name, COALESCE(NULLIF(routine_definition, ''), ` + unknownBody + `), routine_schema FROM information_schema.routines
+			WHERE routine_type = 'FUNCTION' AND routine_schema <> 'sys' AND (routine_schema = DATABASE()
+				OR routine_name NOT IN (SELECT routine_name FROM information_schema.routines WHERE routine_schema = DATABASE()))
+			ORDER BY routine_schema, routine_name`,
 	},
 	sqltext.SQLite: {
 		tables: `SELECT name, CASE WHEN type = 'view' THEN 'view' WHEN sql LIKE 'CREATE VIRTUAL%' THEN 'foreign' END,

@@ -22,6 +22,8 @@ type Reach struct {
 	// Direct is the table of a simple write. It is in Tables only if rows other
 	// than the statement's own may change.
 	Direct *Table
+	// ByRow is set if nothing else changes unless a row of Direct does.
+	ByRow bool
 	// Retouched lists the columns that triggers set afterwards in the statement's own rows.
 	Retouched []string
 }
@@ -50,7 +52,7 @@ func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (R
 		if s.Write == nil {
 			w.add(t)
 		} else {
-			w.Direct = t
+			w.Direct, w.ByRow = t, len(s.Calls)+len(t.triggers)+len(t.relatives) == 0 && !t.opaque
 		}
 		w.follow(t, target, true)
 	}
@@ -123,7 +125,7 @@ func (w *walk) follow(t *Table, how sqltext.Target, relatives bool) {
 	for _, trigger := range t.triggers {
 		// An update that moves a row to another partition deletes and inserts it.
 		if trigger.events&how.Ops != 0 || len(t.relatives) > 0 && how.Ops&sqltext.Update != 0 {
-			w.run(trigger.body(), t)
+			w.run(trigger.body(), t, []string{t.Name.Schema})
 		}
 	}
 	for _, name := range t.relatives {
@@ -149,19 +151,25 @@ func (c child) reaction(parent *Table, how sqltext.Target) (ops sqltext.Ops) {
 	return ops
 }
 
-// run records what the body of a function, or of a trigger on owner, changes.
-func (w *walk) run(body *sqltext.Statement, owner *Table) {
+// run records what the body of a function, or of a trigger on owner, changes. Its bare names are on path.
+func (w *walk) run(body *sqltext.Statement, owner *Table, path []string) {
 	w.Anything = w.Anything || body.Anything
 	for _, target := range body.Targets {
-		if owner != nil && target.Name.Schema == "" {
-			target.Name.Schema = owner.Name.Schema
+		found := false
+		for _, schema := range path {
+			switch t := w.resolve(sqltext.Name{Schema: cmp.Or(target.Name.Schema, schema), Table: target.Name.Table}); {
+			case t == nil:
+				continue
+			case t == owner && owner == w.Direct && owner.identifies(target.SameRow):
+				w.Retouched = append(w.Retouched, target.Assigned...)
+				w.follow(t, target, true)
+			default:
+				w.add(t)
+				w.follow(t, target, true)
+			}
+			found = true
 		}
-		if owner != nil && owner == w.Direct && w.resolve(target.Name) == owner && owner.identifies(target.SameRow) {
-			w.Retouched = append(w.Retouched, target.Assigned...)
-			w.follow(owner, target, true)
-		} else {
-			w.change(target, true)
-		}
+		w.Anything = w.Anything || !found
 	}
 	for _, name := range body.Calls {
 		w.call(name)
@@ -171,7 +179,7 @@ func (w *walk) run(body *sqltext.Statement, owner *Table) {
 func (w *walk) call(name string) {
 	if f := w.functions[name]; f != nil && !w.called[name] {
 		w.called[name] = true
-		w.run(f.body(), nil)
+		w.run(f.body(), nil, f.path)
 	}
 }
 

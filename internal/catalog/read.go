@@ -149,6 +149,9 @@ func (c *Catalog) addChild(d *draft, row []string) {
 
 func (c *Catalog) addTrigger(d *draft, row []string) {
 	events, before, body := sqltext.OpNamed(row[0]), row[1] == "BEFORE", row[2]
+	if row[0] == "DEFAULT" {
+		events = sqltext.Insert | sqltext.Update
+	}
 	if c.Server == sqltext.SQLite {
 		events, body = sqltext.SplitTrigger(c.Dialect, body)
 	}
@@ -167,10 +170,10 @@ func (c *Catalog) readFunctions(ctx context.Context, q Querier) (map[string]*fun
 		return functions, nil
 	}
 	return functions, readStrings(ctx, q, query, nil, func(row []string) {
-		name, source := sqltext.Lower(row[0]), row[1]
+		name, source, path := sqltext.Lower(row[0]), row[1], strings.Split(strings.NewReplacer(`"`, "", ", ", ",").Replace(row[2]), ",")
 		if overload := functions[name]; overload != nil {
-			source = overload.source + "\n;" + source
+			source, path = overload.source+"\n;"+source, append(path, overload.path...)
 		}
-		functions[name] = &function{source, c.scanLater(source)}
+		functions[name] = &function{source, path, c.scanLater(source)}
 	})
 }

@@ -3,10 +3,13 @@ package change
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
+	"slices"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -26,6 +29,32 @@ type Call struct {
 type Reply struct {
 	Result sql.Result
 	Rows   *rowset.Values
+}
+
+// DropRestatements forgets that an UPDATE assigns a column if WHERE pins it to the
+// same integer, as Updates does with the key of a struct. Otherwise it would seem
+// to move the row, and to set off ON UPDATE CASCADE.
+func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *catalog.Catalog) {
+	if c.Write == nil || c.Params != len(c.Args) {
+		return
+	}
+	for _, pin := range c.Write.Where {
+		if len(pin.Values) != 1 || len(c.Write.Assigned) < 2 {
+			continue
+		}
+		given, assigned := c.Write.Given[pin.Columns[0]]
+		to, _ := catalog.Plain(given.Value(c.Args))
+		from, _ := catalog.Plain(pin.Values[0].Value(c.Args))
+		if n, isInteger := to.(int64); !assigned || !isInteger || from != driver.Value(n) {
+			continue
+		}
+		if t, _ := cat.Resolve(ctx, tx, c.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Sorts() {
+			s, w := *c.Statement, *c.Write
+			w.Assigned = slices.DeleteFunc(slices.Clone(w.Assigned), func(name string) bool { return name == pin.Columns[0] })
+			s.Write, s.Targets = &w, []sqltext.Target{{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}}
+			c.Statement = &s
+		}
+	}
 }
 
 // On runs the call as it is. Rows are read to the end, so the statement is over on return.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"reflect"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -32,6 +33,8 @@ type foreign struct {
 	savepoint string
 	// again is set while autocommit is off.
 	again bool
+	// used is set after the first statement.
+	used bool
 }
 
 func (f *foreign) note(s *sqltext.Statement) {
@@ -200,9 +203,12 @@ func (d *Database) runManual(ctx context.Context, f *foreign, pool gorm.ConnPool
 	f.again = call.Transaction == sqltext.AutocommitOff || f.again && call.Transaction != sqltext.AutocommitOn
 	again, ends := f.again, call.Transaction == sqltext.AutocommitOn ||
 		call.Transaction == sqltext.Ends && (call.Savepoint == "" || call.Savepoint == f.savepoint)
+	// One statement that failed to begin a transaction leaves none open.
+	failed := err != nil && !f.used && call.Transaction == sqltext.Begins && !strings.Contains(call.SQL, ";")
+	f.used = true
 	f.mu.Unlock()
 	// SQLite's transaction goes on after a failed COMMIT.
-	if ends && (err == nil || d.Server != sqltext.SQLite) {
+	if failed || ends && (err == nil || d.Server != sqltext.SQLite) {
 		sleepUntil(d.close(context.WithoutCancel(ctx), base, f, connectionOf(base)))
 		if again {
 			d.manual(base, &sqltext.Statement{Transaction: sqltext.AutocommitOff}).again = true

@@ -12,6 +12,7 @@ import (
 	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/source"
+	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
 // Tx is a transaction that gathers its changes and invalidates them around its commit.
@@ -65,6 +66,7 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 	if t.ended.Load() {
 		return call.On(ctx, pool)
 	}
+	call.DropRestatements(ctx, t.ConnPool, t.catalog)
 	d, reach := t.Database, t.reach(ctx, call)
 	t.changes.Rewires = t.changes.Rewires || call.Rewires
 	if call.Commits || !call.Atomic && !call.DDL && call.ChangesRows() || t.hold != nil {
@@ -75,7 +77,10 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 		}
 	}
 	if reach.Direct != nil && t.hold == nil && !d.IsHidden(call.Write.Table) {
-		reply, err = t.observe(ctx, pool, call, reach)
+		var changed bool
+		if reply, changed, err = t.observe(ctx, pool, call, reach); !changed && reach.ByRow {
+			reach = catalog.Reach{}
+		}
 		reach.Direct = nil
 	} else {
 		reply, err = call.On(ctx, pool)
@@ -110,13 +115,14 @@ func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Reach {
 	if err != nil {
 		return catalog.Reach{Anything: true}
 	}
-	t.catalog, t.ownSession, t.ownCatalog = cat, false, t.ownCatalog && call.DDL
+	// On PostgreSQL a rollback to a savepoint, which is not seen here, undoes SET.
+	t.catalog, t.ownSession, t.ownCatalog = cat, t.ownSession && cat.Server == sqltext.Postgres, t.ownCatalog && call.DDL
 	reach, err := cat.Reach(ctx, t.ConnPool, call.Statement)
 	reach.Anything = reach.Anything || err != nil
 	return reach
 }
 
-func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call, reach catalog.Reach) (change.Reply, error) {
+func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call, reach catalog.Reach) (_ change.Reply, anyRow bool, _ error) {
 	d, declared := t.Database, t.Database.Declared(reach.Direct, call.Model)
 	observer := change.Observer{
 		Call: call, Session: &t.catalog.Session, Table: reach.Direct, Retouched: reach.Retouched,
@@ -127,7 +133,7 @@ func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call,
 	if changed != nil {
 		t.changes.Add(changed)
 	}
-	return reply, err
+	return reply, changed != nil, err
 }
 
 // holdChanges hands all changes so far to a hold, since any statement from here on may commit them.
@@ -188,7 +194,8 @@ func (t *Tx) conclude(ctx context.Context, finish func() error, invalidates bool
 
 	w := d.newWriter(t.changes)
 	if invalidates {
-		err = w.prepare(ctx, t.ConnPool)
+		deadline, _ := t.ctx.Deadline()
+		err = w.prepare(ctx, t.ConnPool, deadline)
 	}
 	refused := err != nil
 	if refused {

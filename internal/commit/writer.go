@@ -145,9 +145,16 @@ func (w *writer) uncovered(view *control.View) (names []string) {
 }
 
 // prepare does all that comes before COMMIT. After an error tx must be rolled back.
-func (w *writer) prepare(ctx context.Context, tx gorm.ConnPool) error {
-	view := w.Control.View()
-	if err := w.fence(ctx, view); err != nil {
+func (w *writer) prepare(ctx context.Context, tx gorm.ConnPool, deadline time.Time) error {
+	view, limited := w.Control.View(), ctx
+	if !deadline.IsZero() {
+		// A hung store must not use up the transaction's time, nor a late commit make a sound store fail.
+		const least = 100 * time.Millisecond
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, max(time.Until(deadline), least))
+		defer cancel()
+	}
+	if err := w.fence(limited, view); err != nil {
 		return err
 	}
 	uncovered, aging := w.uncovered(view), view.Aging(control.Now())

@@ -80,6 +80,9 @@ func Find(ctx context.Context, conn gorm.ConnPool, cat *catalog.Catalog) (*SQL, 
 	return In(cat.Session, table.Name.Schema), nil
 }
 
+// ErrCannotCreate means that a database has no control table, and refused to create one.
+var ErrCannotCreate = errors.New("cannot create the control table")
+
 // Ensure returns the control table, which it creates if there is none. It
 // prefers the end of the search path, which tenants are likely to share.
 func Ensure(ctx context.Context, conn gorm.ConnPool, cat *catalog.Catalog) (*SQL, error) {
@@ -97,8 +100,8 @@ func Ensure(ctx context.Context, conn gorm.ConnPool, cat *catalog.Catalog) (*SQL
 		}
 	}
 	if t == nil {
-		return nil, fmt.Errorf("cannot create the control table: %w\nHave it created, with the rights to select, insert and update, "+
-			"or set Config.SingleProcess if no other process writes to this database:\n%s;", err, DDL(cat.Dialect, ""))
+		return nil, fmt.Errorf("%w: %w\nHave it created, with the rights to select, insert and update, "+
+			"or set Config.SingleProcess if no other process writes to this database:\n%s;", ErrCannotCreate, err, DDL(cat.Dialect, ""))
 	}
 	const unisolated = "SET STATEMENT innodb_snapshot_isolation=OFF FOR "
 	if cat.MariaDB {
@@ -148,6 +151,11 @@ func (t *SQL) Swap(ctx context.Context, conn gorm.ConnPool, old, next *Row) erro
 	if t.Busy != nil && t.Busy() {
 		return failed(errBusy)
 	}
+	// Readers swap, and on SQLite they never wait for a writer. Only registering is worth it.
+	registers := next.Name == processRow && old.Owner != Several && (old.Rev == 0 || old.Owner != next.Owner)
+	if t.session.Server == sqltext.SQLite && !registers {
+		defer dontWait(context.WithoutCancel(ctx), conn)()
+	}
 	// A stalled writer may hold the row's lock.
 	ctx, cancel := context.WithTimeout(ctx, 2*Lease)
 	defer cancel()
@@ -163,6 +171,18 @@ func (t *SQL) Swap(ctx context.Context, conn gorm.ConnPool, old, next *Row) erro
 		return t.exec(ctx, conn, b.Text(" ON DUPLICATE KEY UPDATE name = name"))
 	}
 	return t.exec(ctx, conn, b.Text(" ON CONFLICT DO NOTHING"))
+}
+
+// dontWait keeps an SQLite connection from waiting long for a lock, until undo is called.
+func dontWait(ctx context.Context, conn gorm.ConnPool) (undo func()) {
+	const briefly = 10 // ms
+	set := func(wait int) { _, _ = conn.ExecContext(ctx, fmt.Sprint("PRAGMA busy_timeout = ", wait)) }
+	var wait int
+	if conn.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&wait) != nil || wait <= briefly {
+		return func() {}
+	}
+	set(briefly)
+	return func() { set(wait) }
 }
 
 func (t *SQL) revoke(prefix, table string) *sqltext.Builder {

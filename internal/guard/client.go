@@ -94,7 +94,12 @@ func (c *Client) call(ctx context.Context, ops []store.Op) (id string, err error
 			done(err)
 		}
 	}()
-	limited, cancel := context.WithTimeout(ctx, c.timeout)
+	timeout := c.timeout
+	if deadline, ok := ctx.Deadline(); ok {
+		// Half of the caller's time is kept for the database.
+		timeout = min(timeout, max(time.Until(deadline)/2, timeout/10))
+	}
+	limited, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return c.Store.Do(limited, ops)
 }

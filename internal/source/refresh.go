@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -50,8 +52,8 @@ type freshness struct {
 	due, expires atomic.Int64
 	retryAt      atomic.Int64
 	inBackground atomic.Bool
-	// sequential keeps work out of the background, where it would use another connection.
-	sequential atomic.Bool
+	// reliesOnConnection is set once the program has left state on a pooled connection.
+	reliesOnConnection atomic.Bool
 	// debts counts the writes that could not revoke, and paid those made up for.
 	debts, paid atomic.Int64
 }
@@ -92,7 +94,9 @@ func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began control.In
 		}
 	}
 	err := s.With(ctx, conn, func(conn gorm.ConnPool) error { return s.Refresh(ctx, conn, began, need) })
-	if err != nil && ctx.Err() == nil {
+	if err != nil && ctx.Err() != nil {
+		s.refreshAhead() // or callers that are all in a hurry would start over for ever
+	} else if err != nil {
 		s.retryAt.Store(int64(control.Now().Add(retryInterval)))
 		s.Report(ctx, "", began, err)
 	}
@@ -104,9 +108,17 @@ func (s *Source) isReady(began control.Instant, need Need) bool {
 	return view.Fresh(began) && view.Rev == s.announced.Load() && !s.catalogOutdated(began, need) && !s.indebted()
 }
 
+// isSequential reports whether work must stay out of the background, where it
+// would use another connection. SQLite answers at once, and a second connection
+// could lock it or open another database.
+func (s *Source) isSequential() bool {
+	db, isDB := s.Pool.(*sql.DB)
+	return s.Server == sqltext.SQLite || s.reliesOnConnection.Load() && (!isDB || db.Stats().OpenConnections <= 1)
+}
+
 // refreshAhead spares a busy process from ever waiting for a poll.
 func (s *Source) refreshAhead() {
-	if s.sequential.Load() || s.inBackground.Load() || s.inBackground.Swap(true) {
+	if s.inBackground.Load() || s.isSequential() || s.inBackground.Swap(true) {
 		return
 	}
 	s.Tasks.Go(func(ctx context.Context) {
@@ -119,7 +131,7 @@ func (s *Source) refreshAhead() {
 			if err := s.poll(ctx, conn, now); err != nil {
 				return err
 			}
-			return s.reload(ctx, conn, func() bool { return int64(now) >= s.due.Load() })
+			return s.reload(ctx, conn, func() bool { return int64(now) >= s.due.Load() || s.catalogOutdated(now, Current) })
 		})
 		if err != nil {
 			tasks.Sleep(ctx, retryInterval)
@@ -142,8 +154,16 @@ func (s *Source) Refresh(ctx context.Context, conn gorm.ConnPool, began control.
 		s.CatalogChanged(true)
 		s.announced.Store(rev)
 	}
+	// A caller in a hurry leaves the routine check to the background.
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*control.Lease && !s.isSequential() && !s.catalogOutdated(0, need) {
+		s.refreshAhead()
+		return nil
+	}
 	return s.reload(ctx, conn, func() bool { return s.catalogOutdated(began, need) })
 }
+
+// CatalogExpired reports whether the catalog is too old for a read to use the cache.
+func (s *Source) CatalogExpired(now control.Instant) bool { return int64(now) >= s.expires.Load() }
 
 func (s *Source) poll(ctx context.Context, conn gorm.ConnPool, began control.Instant) error {
 	if s.Control.View().Age(began) < control.Lease/2 {

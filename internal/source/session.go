@@ -27,9 +27,9 @@ type sessions struct {
 // Diverged reports whether a query's meaning may depend on which connection runs it.
 func (s *Source) Diverged() bool { return s.diverged.Load() }
 
-// KeepSequential stops background work, for a program that relies on getting
-// the same connection from the pool each time.
-func (s *Source) KeepSequential() { s.sequential.Store(true) }
+// KeepSequential stops background work while the pool has one connection, for
+// a program that relies on getting the same one each time.
+func (s *Source) KeepSequential() { s.reliesOnConnection.Store(true) }
 
 // CheckSession notes whether a connection's settings differ from the pool's.
 func (s *Source) CheckSession(ctx context.Context, conn catalog.Querier) {

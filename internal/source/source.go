@@ -67,8 +67,6 @@ func Open(ctx context.Context, cfg *Config, pool gorm.ConnPool, cat *catalog.Cat
 	s.waiting, s.reloading = tasks.NewMutex(), tasks.NewMutex()
 	s.baseline = cat.Session
 	s.catalog.Store(cat)
-	// SQLite answers at once, and a second connection could lock it or open another database.
-	s.sequential.Store(cat.Server == sqltext.SQLite)
 	conn, release, err := Pin(ctx, pool)
 	if err != nil {
 		return nil, err

@@ -41,6 +41,8 @@ type Statement struct {
 	Session bool
 	// Lasting is set if that may outlast the transaction.
 	Lasting bool
+	// Sets is set if the text changes any setting of its connection.
+	Sets bool
 	// Temporary lists the temporary tables that the text creates.
 	Temporary []Name
 
@@ -160,6 +162,7 @@ func (s *Statement) readSet(l *lexer, ts tokens) {
 		return
 	}
 	s.scan(l, ts)
+	s.Sets = true
 	if ts[0].is("use") || slices.ContainsFunc(ts, func(t token) bool { return t.isName() && settings[Lower(t.text)] }) {
 		s.Session, s.Lasting = true, s.Lasting || l.Server != Postgres || !ts.at(1).is("local")
 	}

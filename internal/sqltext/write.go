@@ -11,6 +11,9 @@ type Write struct {
 	// Assigned lists the columns that an UPDATE or an upsert sets.
 	Assigned []string
 
+	// Given holds the argument of each column that an UPDATE sets to one.
+	Given map[string]Operand
+
 	// Columns and Values are an INSERT's rows, if it lists them.
 	Columns []string
 	Values  []Operand
@@ -117,6 +120,7 @@ func (w *Write) readInsert(s source, ts tokens) bool {
 }
 
 func (w *Write) readAssignments(s source, ts tokens) bool {
+	w.Given = map[string]Operand{}
 	for _, assignment := range ts.split(",") {
 		left, right := assignment.until("=")
 		if inside, ok := left.unwrap(); ok {
@@ -125,6 +129,11 @@ func (w *Write) readAssignments(s source, ts tokens) bool {
 		columns, ok := s.columns(left)
 		if !ok {
 			return false
+		}
+		if value := operand(right.from(1)); w.Op == Update && len(columns) == 1 && value.Kind == Argument {
+			w.Given[columns[0]] = value
+		} else {
+			delete(w.Given, columns[0])
 		}
 		// "id = id" is how MySQL spells DO NOTHING.
 		if same, ok := s.column(right.from(1)); !ok || same != columns[0] || s.Server != MySQL || w.Op != Insert {
