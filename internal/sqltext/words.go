@@ -69,7 +69,7 @@ func (l *lexer) whyUnstable(ts tokens) Decline {
 			return OtherTables
 		case ts.isCall(i), l.isVolatile(t) && !ts.at(i-1).is("."), t.is("@") && l.Server == MySQL,
 			// date(), date('now') and date(?) read SQLite's clock; date(column) does not.
-			l.Server == SQLite && t.is("date", "time") && ts.at(i+1).is("(") && !(ts.at(i+2).isName() && ts.at(i+3).is(")", ".")),
+			l.Server == SQLite && t.is("date", "time") && ts.at(i+1).is("(") && (!ts.at(i+2).isName() || !ts.at(i+3).is(")", ".")),
 			l.Server == Postgres && (t.kind == opaque || t.kind == text && IsRelativeTime(t.text)):
 			return Volatile
 		}
