@@ -86,7 +86,7 @@ func (a *advisor) count(r *read) {
 func suggest(q *sqltext.Select, model *schema.Schema) string {
 	declaration := fmt.Sprintf("kasket.Table(%q)", q.Table)
 	var pinned, key []string
-	if model != nil {
+	if model != nil && model.ModelType.Name() != "" {
 		declaration, key = fmt.Sprintf("kasket.Model(&%s{})", model.ModelType.Name()), model.PrimaryFieldDBNames
 	}
 	for _, c := range q.Where {

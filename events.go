@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -91,7 +92,7 @@ func (m *monitor) emit(ctx context.Context, t *tally, e Event) {
 // report emits an event whose tally is not at hand.
 func (m *monitor) report(ctx context.Context, e Event) {
 	t := m.tally(e.Table)
-	e.Table = displayName(e.Table)
+	e.Table = computed.DisplayName(e.Table)
 	m.emit(ctx, t, e)
 }
 

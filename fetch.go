@@ -20,8 +20,9 @@ import (
 )
 
 // Fetch returns the value cached under key, or computes it with load. The value
-// expires when any row that load read changes, or after its TTL, so nobody
-// maintains revision keys. With no queries it is a plain TTL cache.
+// expires when any row that load read changes, so nobody maintains revision
+// keys, and at the latest after its TTL or that of a table that it read. With no
+// queries it is a plain TTL cache.
 //
 // load must query through the handle that it is given, or one derived from it,
 // and key must hold whatever else the value depends on. Calls may nest.
@@ -34,7 +35,9 @@ import (
 //
 // A hit equals the value that was computed, and shares no memory with it. So
 // Fetch returns an error for a T with functions, channels, interfaces other than
-// any, or unexported fields, but for time.Time and types with MarshalBinary.
+// any, or unexported fields, but for time.Time and types with MarshalBinary. An
+// any may hold basic types, time.Time, []byte, []string, []any and
+// map[string]any; with another, the value is returned but not stored.
 func Fetch[T any](db *gorm.DB, key string, load func(*gorm.DB) (T, error)) (result T, err error) {
 	if db == nil || load == nil {
 		return result, errors.New("kasket: Fetch needs a handle and a function")
@@ -183,11 +186,7 @@ func (f *fetch) lookUp(ctx context.Context, kind Kind, why string) (done bool, e
 
 func (f *fetch) compute(ctx context.Context) error {
 	recorder := &computed.Recorder{Parent: f.recorder, Key: f.key, Source: f.database.Source}
-	err := f.loadWith(recorder)
-	if err != nil {
-		// The enclosing function may go on, with a result that depends on the failure.
-		recorder.Spoil(reason.Failed)
-	}
+	err := f.loadRecorded(recorder)
 	recorder.Depend(time.Now().Add(cmp.Or(f.ttl, f.config.TTL)))
 	entry, bypass := recorder.Entry()
 	f.passUp(entry)
@@ -211,6 +210,20 @@ func (f *fetch) compute(ctx context.Context) error {
 	}
 	f.monitor.report(ctx, Event{Kind: EventFill, Table: Computed, Duration: control.Now().Sub(fillBegan)})
 	return nil
+}
+
+// loadRecorded spoils the value unless load succeeds. An enclosing function may
+// go on after the error or panic, with a result that depends on it.
+func (f *fetch) loadRecorded(recorder *computed.Recorder) error {
+	succeeded := false
+	defer func() {
+		if !succeeded {
+			recorder.Spoil(reason.Failed)
+		}
+	}()
+	err := f.loadWith(recorder)
+	succeeded = err == nil
+	return err
 }
 
 // passUp makes the enclosing value depend on all that this one does.

@@ -264,3 +264,26 @@ func TestAFetchHitOnASharedStoreIsOneCall(t *testing.T) {
 		menu.expect(a.DB, []string{"new", "Post 2", "Post 3"}, 2)
 	}, testenv.SQLite)
 }
+
+func TestAValueThatRecoveredFromANestedPanicIsNotStored(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := newBlog(t, d)
+		page := &counted[string]{t: t, key: "page", load: func(db *gorm.DB) (text string, _ error) {
+			defer func() {
+				if recover() != nil {
+					text = "fallback"
+				}
+			}()
+			return kasket.Fetch(db, "part", func(db *gorm.DB) (string, error) {
+				if titleOf(t, db, 1) == "Post 1" {
+					panic("unfit to print")
+				}
+				return "fit", nil
+			})
+		}}
+		page.expect(a.DB, "fallback", 1)
+		a.Must(retitle(a.DB, 1, "new"))
+		page.expect(a.DB, "fit", 2)
+		page.expect(a.DB, "fit", 2)
+	}, testenv.SQLite)
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -26,11 +27,25 @@ import (
 //
 // It expires the index values that the scope fixes, and the rows that have them.
 // The rows' old values in other indexes are gone, so those indexes expire whole.
-// A scope that fixes no index expires the table. In a transaction it takes effect at the commit.
+// If a unique value has passed from one row to another, name both by primary key.
+// A scope that fixes no index expires the table. In a transaction it takes effect
+// at the commit, and not at all after a rollback.
 func (c *Cache) Invalidate(scope *gorm.DB) error {
+	return failed("Invalidate", c.invalidate(scope))
+}
+
+// failed names the method in an error that does not name the package already.
+func failed(method string, err error) error {
+	if err == nil || strings.HasPrefix(err.Error(), pluginName+": ") {
+		return err
+	}
+	return fmt.Errorf("kasket: %s: %w", method, err)
+}
+
+func (c *Cache) invalidate(scope *gorm.DB) error {
 	s, err := c.scope(scope)
 	if err != nil {
-		return fmt.Errorf("kasket: Invalidate: %w", err)
+		return err
 	}
 	var changes change.Set
 	changes.Add(s.Changed(s.ctx, s.pool))
@@ -39,7 +54,8 @@ func (c *Cache) Invalidate(scope *gorm.DB) error {
 
 // Dirty runs a write that is made outside GORM, and keeps the promise for it:
 // once Dirty has returned, no process reads what the scope's rows held before.
-// The write must have committed when it returns; its error is returned.
+// The write must have committed when it returns; its error is returned. It is
+// not run if the scope is bad or the cache is not in use.
 //
 // A scope that names rows by primary key leaves lookups of other keys cached. Any
 // other expires the table. So do the tables that its triggers and foreign keys change.
@@ -49,12 +65,12 @@ func (c *Cache) Dirty(scope *gorm.DB, write func() error) error {
 	}
 	s, err := c.scope(scope)
 	if err != nil {
-		return fmt.Errorf("kasket: Dirty: %w", err)
+		return failed("Dirty", err)
 	}
 	anyWrite := &sqltext.Statement{Write: s.Write, Targets: []sqltext.Target{{Name: s.Write.Table, Ops: sqltext.AnyOp}}}
 	reach, err := s.database.Catalog().Reach(s.ctx, s.pool, anyWrite)
 	if err != nil {
-		return fmt.Errorf("kasket: Dirty: %w", err)
+		return failed("Dirty", err)
 	}
 	var changes change.Set
 	changes.Add(s.ByKey(s.ctx, s.pool))
@@ -62,6 +78,8 @@ func (c *Cache) Dirty(scope *gorm.DB, write func() error) error {
 	changes.AddReach(reach)
 	return s.database.Expire(s.ctx, s.pool, changes, write)
 }
+
+var errNoTable = errors.New("the scope must name one table, by db.Model or db.Table")
 
 // scoped is a scope with the place where it applies.
 type scoped struct {
@@ -77,6 +95,8 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 		return s, ErrNotInUse
 	case db == nil || db.Statement == nil:
 		return s, errors.New("the scope is nil")
+	case db.Statement.Model == nil && db.Statement.Table == "" && db.Statement.TableExpr == nil:
+		return s, errNoTable
 	}
 	// A DELETE names rows in every way that GORM has, and a dry run only builds it.
 	dry := db.Session(&gorm.Session{DryRun: true, SkipHooks: true, SkipDefaultTransaction: true, AllowGlobalUpdate: true, Logger: logger.Discard}).
@@ -87,7 +107,7 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 	stmt := dry.Statement
 	s.Call = &change.Call{Statement: c.statements.get(stmt.SQL.String(), stmt.Schema).Statement, Args: stmt.Vars, Model: stmt.Schema}
 	if s.Write == nil || s.Params != len(s.Args) {
-		return s, errors.New("the scope must name one table, by db.Model or db.Table")
+		return s, errNoTable
 	}
 	s.ctx, s.pool = stmt.Context, stmt.ConnPool
 	if s.database, err = c.databaseOf(s.ctx, s.pool); err != nil {
@@ -99,7 +119,7 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 			return s, err
 		}
 	}
-	if s.Table, err = d.Catalog().Resolve(s.ctx, s.pool, s.Write.Table); s.Table == nil {
+	if s.Table, err = resolve(s.ctx, s.pool, d.Catalog(), s.Write.Table); s.Table == nil {
 		return s, errors.Join(err, noSuchTable(s.Write.Table.String()))
 	}
 	s.Dialect, s.Indexes = d.Catalog().Dialect, d.Indexes(s.Table, d.Declared(s.Table, s.Model))
@@ -184,11 +204,11 @@ func (c *Cache) everywhere(ctx context.Context, method string, act func(*databas
 			return err
 		})
 		if err != nil {
-			return fmt.Errorf("kasket: %s: %w", method, err)
+			return failed(method, err)
 		}
 	}
 	if wait > 0 && !tasks.Sleep(ctx, wait) {
-		return fmt.Errorf("kasket: %s: %w", method, ctx.Err())
+		return failed(method, ctx.Err())
 	}
 	return nil
 }

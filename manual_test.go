@@ -8,6 +8,7 @@ import (
 
 	"github.com/kasket-go/kasket"
 	"github.com/kasket-go/kasket/internal/apptest"
+	"github.com/kasket-go/kasket/internal/testenv"
 	m "github.com/kasket-go/kasket/testmodels"
 )
 
@@ -116,4 +117,17 @@ func TestFlushPauseAndResume(t *testing.T) {
 		require.NoError(t, a.Cache.Resume(t.Context()))
 		a.Miss(post(1), nepal)
 	})
+}
+
+func TestDirtyInATransactionThatRollsBack(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := newBlog(t, d)
+		a.Miss(post(1))
+		require.ErrorIs(t, a.DB.Transaction(func(tx *gorm.DB) error {
+			require.NoError(t, a.Cache.Dirty(tx.Model(&m.Post{ID: 1}), func() error { return retitle(a.Plain, 1, "new").Error }))
+			a.Same(post(1))
+			return errUndo
+		}), errUndo)
+		a.Miss(post(1))
+	}, testenv.Postgres)
 }

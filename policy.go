@@ -172,6 +172,10 @@ func (c *Cache) policy(t *catalog.Table, model *schema.Schema) (*query.Policy, e
 	}
 	for _, m := range models {
 		c.addModel(p, m)
+		// All structs that read a listed table share its entries.
+		if isListed := func(d *declared) bool { return d.schema == m }; !slices.Contains(c.listed, all[0]) || slices.ContainsFunc(c.listed, isListed) {
+			p.Structs += describeStruct(m)
+		}
 	}
 	p.TTL = cmp.Or(p.TTL, c.config.TTL)
 	return p, errs
@@ -196,7 +200,6 @@ func (c *Cache) spell(t *catalog.Table, d *declared, names []string) (spelled []
 
 func (c *Cache) addModel(p *query.Policy, model *schema.Schema) {
 	p.Indexes = append(p.Indexes, model.PrimaryFieldDBNames)
-	p.Structs += describeStruct(model)
 	for _, field := range model.Fields {
 		// Such a field, like gorm.DeletedAt, adds a filter to every query.
 		if reflect.PointerTo(field.IndirectFieldType).Implements(reflect.TypeFor[schema.QueryClausesInterface]()) {

@@ -61,15 +61,8 @@ func (m *measure) add(d time.Duration) {
 
 func (m *measure) read() Measure { return Measure{m.count.Load(), time.Duration(m.time.Load())} }
 
-func displayName(rowName string) string {
-	if rowName == computed.RowName {
-		return Computed
-	}
-	return strings.ToValidUTF8(rowName, "?")
-}
-
 func (m *monitor) tally(table string) *tally {
-	table = displayName(table)
+	table = computed.DisplayName(table)
 	m.mu.RLock()
 	t := m.tallies[table]
 	m.mu.RUnlock()

@@ -9,6 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/store"
@@ -59,17 +60,18 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 		view := d.Control.View()
 		status.Paused, status.Alone = status.Paused || view.Paused, status.Alone && view.Alone
 		for name, row := range view.Tables {
-			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == displayName(name) }) {
+			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == computed.DisplayName(name) }) {
 				continue
 			}
-			status.Tables = append(status.Tables, TableStatus{Name: displayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
+			status.Tables = append(status.Tables, TableStatus{Name: computed.DisplayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
 		}
 	}
 	for _, d := range c.listed {
-		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, d.name.String()) })
+		name := c.main.RowName(d.name)
+		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, name) })
 		if at < 0 {
 			at = len(status.Tables)
-			status.Tables = append(status.Tables, TableStatus{Name: d.name.String(), State: c.main.Control.View().State(d.name.String())})
+			status.Tables = append(status.Tables, TableStatus{Name: name, State: c.main.Control.View().State(name)})
 		}
 		if l := slices.IndexFunc(c.loaders, func(l *loader) bool { return l.declared == d }); l >= 0 {
 			status.Tables[at].Whole = *c.loaders[l].state.Load()

@@ -33,7 +33,7 @@ const loading, loaded, tooBig = "loading", "loaded", "too big"
 var errTooBig = errors.New("too big: the table would take over half of the store, so it is cached on demand; give the store more memory")
 
 // WholeTable is for reference data such as plans, routes and flags. The table
-// is loaded in the background at start-up, so that the first lookup on any of
+// is loaded in the background at start-up, so that the first plain lookup on
 // its indexes is a hit, and again before its entries expire. A row that is
 // written in between is cached on its next read. Any other deterministic query
 // on the table is cached too, until the table's next write.
@@ -75,6 +75,7 @@ func (d *Declaration) checkLoading(ttl time.Duration) error {
 type loader struct {
 	*declared
 	cache *Cache
+	began time.Time
 	state atomic.Pointer[string]
 
 	busy tasks.Mutex
@@ -86,7 +87,7 @@ type loader struct {
 func (c *Cache) newLoaders() (loaders []*loader) {
 	for _, d := range c.listed {
 		if d.whole {
-			l := &loader{declared: d, cache: c, busy: tasks.NewMutex()}
+			l := &loader{declared: d, cache: c, began: time.Now(), busy: tasks.NewMutex()}
 			l.state.Store(new(loading))
 			loaders = append(loaders, l)
 		}
@@ -138,6 +139,9 @@ func (l *loader) load(ctx context.Context, force bool) error {
 	}
 	t, err := resolve(ctx, pool, d.Catalog(), l.name)
 	if t == nil {
+		if time.Since(l.began) > time.Minute {
+			c.monitor.warnOnce(l.describe() + ": there is still no such table to load")
+		}
 		return cmp.Or[error](err, notYet(reason.NoTable))
 	}
 	table, view := c.table(d, t, l.schema), d.Control.View()
@@ -150,7 +154,12 @@ func (l *loader) load(ctx context.Context, force bool) error {
 	case !force && began.Before(l.due) && (row.Epoch == l.epoch || *l.state.Load() == tooBig):
 		return nil
 	}
-	epoch, err := l.fill(ctx, d, table, &preload.Walker{Pool: pool, Dialect: d.Catalog().Dialect, Table: t, Chunk: cmp.Or(l.chunkSize, defaultChunkSize)})
+	walker := &preload.Walker{Pool: pool, Dialect: d.Catalog().Dialect, Table: t, Chunk: cmp.Or(l.chunkSize, defaultChunkSize)}
+	total, err := walker.Count(ctx)
+	if err != nil {
+		return err
+	}
+	epoch, err := l.fill(ctx, d, table, walker, total)
 	event, state := Event{Kind: EventLoad, Table: table.RowName, Duration: time.Since(began)}, loaded
 	if errors.Is(err, errTooBig) {
 		event.Reason, state = err.Error(), tooBig
@@ -158,31 +167,34 @@ func (l *loader) load(ctx context.Context, force bool) error {
 	} else if err != nil {
 		return err
 	}
-	l.epoch, l.due = epoch, began.Add(l.reloadInterval(table.Policy.TTL))
-	l.state.Store(&state)
-	c.monitor.report(ctx, event)
+	l.epoch, l.due = epoch, began.Add(max(l.reloadInterval(table.Policy.TTL), table.Policy.TTL/10))
+	if total == 0 {
+		l.due = began.Add(control.Lease) // it may be about to be seeded
+	}
+	if was := l.state.Swap(&state); total > 0 || *was != state {
+		c.monitor.report(ctx, event)
+	}
 	return err
 }
 
 // fill warms every value of every index, and returns the epoch at which it began.
-func (l *loader) fill(ctx context.Context, d *database, table *query.Table, walker *preload.Walker) (epoch int64, err error) {
-	total, err := walker.Count(ctx)
+func (l *loader) fill(ctx context.Context, d *database, table *query.Table, walker *preload.Walker, total int64) (epoch int64, err error) {
 	var capacity int64
 	for _, node := range l.cache.nodes(ctx, table.Client()) {
 		capacity += node.MaxBytes
 	}
 	epoch, first := d.Control.View().Row(table.RowName).Epoch, true
 	for _, index := range table.Indexes {
-		if err != nil || !preload.CanWarm(index) {
+		if err != nil || !table.CanWarm(index) {
 			continue
 		}
 		err = walker.Walk(ctx, index, func(values []driver.Value, rows int) error {
 			out := l.cache.warm(ctx, d, table, l.schema, index, values, true)
 			switch {
-			case out.Reason != "" && !reason.Lasts(out.Reason):
+			case out.Reason != "" && out.Reason != reason.Refused && !reason.Lasts(out.Reason):
 				return notYet(out.Reason)
 			case out.Reason != "" && !out.Answered:
-				return fmt.Errorf("kasket: cannot load %s: %s", table.RowName, out.Reason)
+				return fmt.Errorf("the rows cannot be cached (%s)", out.Reason)
 			case !first:
 				return nil
 			}
@@ -201,6 +213,7 @@ func (l *loader) fill(ctx context.Context, d *database, table *query.Table, walk
 // Reload loads the named whole tables from the database, or all if none is
 // named, and returns when they are loaded. It expires them first, in every
 // process, so it also picks up writes that bypassed GORM, deletions included.
+// It fails while the cache is paused, and for a table that is too big.
 func (c *Cache) Reload(ctx context.Context, tables ...string) error {
 	if !c.running.Load() {
 		return ErrNotInUse
@@ -218,7 +231,7 @@ func (c *Cache) Reload(ctx context.Context, tables ...string) error {
 	}
 	for _, l := range loaders {
 		if err := l.reload(ctx); err != nil {
-			return fmt.Errorf("kasket: Reload of %s: %w", l.name, err)
+			return failed("Reload of "+l.name.String(), err)
 		}
 	}
 	return nil
@@ -229,7 +242,7 @@ func (l *loader) reload(ctx context.Context) error {
 		return err
 	}
 	defer l.busy.Unlock()
-	if err := l.cache.Invalidate(l.cache.blank(ctx, nil).Table(l.name.String())); err != nil {
+	if err := l.cache.invalidate(l.cache.blank(ctx, nil).Table(l.name.String())); err != nil {
 		return err
 	}
 	for deadline := time.Now().Add(source.Patience); ; {

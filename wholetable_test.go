@@ -12,6 +12,7 @@ import (
 
 	"github.com/kasket-go/kasket"
 	"github.com/kasket-go/kasket/internal/apptest"
+	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/store/memstore"
 	m "github.com/kasket-go/kasket/testmodels"
 )
@@ -167,4 +168,40 @@ func TestALocalTableStaysOutOfTheSharedStore(t *testing.T) {
 		a.Miss(post(1))
 		require.Len(t, entries, 1)
 	})
+}
+
+func TestAWholeTableThatIsSeededLateOrDeclaredByName(t *testing.T) {
+	everywhere(t, func(t *testing.T, d database) {
+		cfg, loads := awaited(kasket.EventLoad)
+		a := apptest.Open(t, d, nil).Migrate(&m.Plan{}).Use(cfg, kasket.Table("Plans").WholeTable())
+		<-loads
+		a.Must(a.DB.Create([]m.Plan{{Code: "a"}, {Code: "b"}}))
+		<-loads
+		a.Hit(plan(2))
+		require.NoError(t, a.Cache.Reload(t.Context(), "plans"))
+		a.Hit(plan(1))
+	})
+}
+
+func TestAWholeTableWithinColumns(t *testing.T) {
+	everywhere(t, func(t *testing.T, d database) {
+		// The second declaration shortens the TTL to less than the lead.
+		cfg, loads := awaited(kasket.EventLoad)
+		a := withPlans(t, d, 20).Use(cfg, kasket.Model(&m.Plan{}).WholeTable().Columns("code", "price").ReloadBefore(10*time.Minute), kasket.Table("plans").ExpiresIn(5*time.Minute))
+		<-loads
+		a.Hit(apptest.Into(func(db *gorm.DB, p *m.Plan) *gorm.DB {
+			return db.Select("id", "code", "price").First(p, "code = ?", "plan7")
+		}))
+		require.Empty(t, loads)
+	})
+}
+
+func TestAWholeTableWithKeysBeyondInt64(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		type big struct{ ID uint64 }
+		a := apptest.Open(t, d, nil).Migrate(&big{})
+		a.Must(a.Plain.Exec("INSERT INTO bigs VALUES (1), (18446744073709551614)"))
+		require.NoError(t, a.Use(kasket.Config{}, kasket.Model(&big{}).WholeTable()).Cache.Reload(t.Context()))
+		a.Hit(apptest.First[big](uint64(1<<64 - 2)))
+	}, testenv.MariaDB, testenv.MySQL)
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/control"
-	"github.com/kasket-go/kasket/internal/preload"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -33,7 +32,7 @@ func (c *Cache) writeThrough(d *database) func(context.Context, change.Set) {
 				continue
 			}
 			for _, index := range table.Indexes {
-				if values := changed.Indexes[index.Name]; values != nil && preload.CanWarm(index) {
+				if values := changed.Indexes[index.Name]; values != nil && table.CanWarm(index) {
 					c.warm(ctx, d, table, c.readerOf(table, changed.Model), index, values.Saved, false)
 				}
 			}
@@ -84,7 +83,7 @@ func (c *Cache) warm(ctx context.Context, d *database, table *query.Table, model
 	name := spelling(ctx, d, table, model)
 	db := c.blank(ctx, model).Table("?", clause.Table{Name: name.String()}).Where(in)
 	stmt := db.Statement
-	stmt.Table, stmt.Selects, stmt.BuildClauses = name.Table, table.Policy.Columns, db.Callback().Query().Clauses
+	stmt.Table, stmt.Selects, stmt.BuildClauses = name.Table, table.Selectable(), db.Callback().Query().Clauses
 	stmt.ConnPool = d.Pool
 	r := &read{db: db, statement: c.statements.Build(db), options: options{refresh: refresh}}
 	r.plan, r.request.Began, r.request.Args = c.firstLook(stmt, r.statement), control.Now(), stmt.Vars

@@ -23,15 +23,8 @@ type target struct {
 	columns []string
 }
 
-func displayName(row string) string {
-	if row == computed.RowName {
-		return kasket.Computed
-	}
-	return row
-}
-
 func (d *database) rowTarget(row string) target {
-	return target{name: displayName(row), control: d.control, row: row}
+	return target{name: computed.DisplayName(row), control: d.control, row: row}
 }
 
 func (d *database) tableTarget(table *catalog.Table) target {

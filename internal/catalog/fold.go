@@ -114,6 +114,12 @@ func (c *Column) Argument(stored driver.Value) driver.Value {
 	if text, ok := stored.([]byte); ok && c.equality != binary && c.session.Server == sqltext.MySQL {
 		stored = string(text)
 	}
+	// MySQL's driver gives text for an unsigned value beyond int64.
+	if text, ok := stored.(string); ok && c.equality == integer {
+		if n, err := strconv.ParseUint(text, 10, 64); err == nil && int64(n) < 0 {
+			return n
+		}
+	}
 	return c.Canonical(stored)
 }
 

@@ -227,9 +227,13 @@ func (d *Database) Expire(ctx context.Context, pool gorm.ConnPool, changes chang
 	case *Tx:
 		base.mu.Lock()
 		base.changes.Merge(changes)
+		if write != nil {
+			// The write commits by itself, whatever becomes of the transaction.
+			err = base.holdChanges(ctx)
+		}
 		base.mu.Unlock()
-		if write == nil {
-			return nil
+		if write == nil || isRefusal(err) {
+			return err
 		}
 		return write()
 	case gorm.TxCommitter:

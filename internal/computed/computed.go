@@ -4,6 +4,7 @@ package computed
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,17 @@ import (
 // RowName is the row in the control table that stands for all computed values,
 // so that Flush and Pause reach those that ran no query. No cached table has it.
 const RowName = control.TableName
+
+// Name is what people see in place of RowName.
+const Name = "(computed)"
+
+// DisplayName returns what people see in place of a row's name.
+func DisplayName(rowName string) string {
+	if rowName == RowName {
+		return Name
+	}
+	return strings.ToValidUTF8(rowName, "?")
+}
 
 // maxTokens bounds what a hit must check.
 const maxTokens = 4 * query.MaxValues

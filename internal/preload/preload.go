@@ -4,7 +4,6 @@ package preload
 import (
 	"context"
 	"database/sql/driver"
-	"slices"
 	"strconv"
 
 	"gorm.io/gorm"
@@ -14,6 +13,9 @@ import (
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
+
+// maxArguments keeps a batch within what every server takes in one statement.
+const maxArguments = 30_000
 
 // Walker reads one table.
 type Walker struct {
@@ -50,7 +52,7 @@ func (w *Walker) Walk(ctx context.Context, index change.Index, visit func(values
 			if last = group[:width]; count > w.Chunk {
 				continue
 			}
-			if rows+count > w.Chunk {
+			if rows+count > w.Chunk || len(batch)+width > maxArguments {
 				if err := visit(batch, rows); err != nil {
 					return err
 				}
@@ -100,9 +102,4 @@ func asInt(count driver.Value) int {
 	}
 	n, _ := count.(int64)
 	return int(n)
-}
-
-// CanWarm reports whether lookups of several of the index's values fill an entry for each.
-func CanWarm(index change.Index) bool {
-	return len(index.Columns) > 0 && !slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool { return !c.Distinguishes() })
 }

@@ -86,8 +86,22 @@ func (r *Reader) Bind(cat *catalog.Catalog, t *catalog.Table, policy *Policy) *T
 	return b
 }
 
-// Space returns where the table's keys are.
-func (t *Table) Space() guard.Space { return t.space }
+// Selectable returns the columns that Policy.Columns allows, the primary key first if it is not among them, or nil for all.
+func (t *Table) Selectable() []string {
+	if t.Policy.Columns == nil {
+		return nil
+	}
+	unlisted := slices.DeleteFunc(slices.Clone(t.PrimaryKey), func(c *catalog.Column) bool { return t.Includes(t.Policy.Columns, c) })
+	return append(catalog.Names(unlisted), t.Policy.Columns...)
+}
+
+// CanWarm reports whether lookups of several of an index's values fill an entry for each.
+func (t *Table) CanWarm(index change.Index) bool {
+	selectable := t.Selectable()
+	return len(index.Columns) > 0 && !slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool {
+		return !c.Distinguishes() || selectable != nil && !t.Includes(selectable, c)
+	})
+}
 
 // Client returns the store that holds the table's entries.
 func (t *Table) Client() *guard.Client { return t.client }

@@ -54,7 +54,7 @@ const (
 // What the function of a Fetch did.
 const (
 	Wrote         = "wrote: a function that writes is run every time"
-	Failed        = "failed: the function returned an error"
+	Failed        = "failed: the function returned an error or panicked"
 	Recursive     = "recursive: the function fetches its own key"
 	OtherDatabase = "other database: a value can depend only on the database of the handle given to Fetch"
 	// Unstorable is followed by what is wrong with the value.

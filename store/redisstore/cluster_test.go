@@ -106,8 +106,9 @@ func TestSlotMoves(t *testing.T) {
 			require.ErrorIs(t, err, store.ErrNodeDown)
 		}
 	})
-	id, ops := await(t, s, get(key), del(key))
+	id, ops := await(t, s, get(key))
 	assert.Equal(t, "v", ops[0].Value)
+	await(t, s, del(key)) // apart, since an attempt that fails may have run
 	assert.NotEqual(t, first, id)
 	second := awaitNewID(t, s, c.URL, key, first)
 
