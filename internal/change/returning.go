@@ -27,7 +27,7 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 	case !seen.moves:
 	case w.Op == sqltext.Insert && o.Session.Server == sqltext.MySQL:
 		seen.moves = !o.generatesKey() || len(o.Table.UniqueKeys) > 0
-	case o.Session.Server == sqltext.Postgres && (w.Op == sqltext.Insert || o.findsReplaced() && o.cannotLockAhead()):
+	case o.Session.Server == sqltext.Postgres && (w.Op == sqltext.Insert || o.cannotLockAhead()):
 		added += o.returnReplaced(b)
 	default:
 		if seen.before, lookedAhead, err = o.lookAhead(ctx); err != nil {
@@ -124,25 +124,18 @@ func (o *Observer) sameRows(before, after []row) bool {
 // cannotLockAhead reports whether a lock before a PostgreSQL update would miss its
 // rows, or could deadlock: a change to a unique column needs a stronger one later.
 func (o *Observer) cannotLockAhead() bool {
-	return !o.Write.Repeatable || slices.ContainsFunc(slices.Concat(o.Table.UniqueKeys...), func(c *catalog.Column) bool {
+	return !o.Write.Repeatable || slices.ContainsFunc(append(slices.Concat(o.Table.UniqueKeys...), o.Table.PrimaryKey...), func(c *catalog.Column) bool {
 		return c != nil && o.Table.Includes(o.Write.Assigned, c)
 	})
 }
 
-// findsReplaced reports whether a row's earlier version can be found by its primary key.
-// One whose key a trigger has changed is not found, which is noticed.
-func (o *Observer) findsReplaced() bool {
-	key := o.Table.PrimaryKey
-	return !o.Table.Partitioned && len(key) > 0 &&
-		!slices.ContainsFunc(key, func(c *catalog.Column) bool { return o.Table.Includes(o.Write.Assigned, c) })
-}
-
 // returnReplaced has a PostgreSQL write return each row's earlier version too,
 // where locking ahead would add deadlocks. A subquery still sees that version,
-// and its xmax tells whether it is the one that this transaction replaced. It
-// returns the number of columns added.
+// and its xmax tells whether it is the one that this transaction replaced. A row
+// whose primary key has changed is not found, which is noticed. It returns the number
+// of columns added.
 func (o *Observer) returnReplaced(b *sqltext.Builder) int {
-	if !o.findsReplaced() {
+	if o.Table.Partitioned || len(o.Table.PrimaryKey) == 0 {
 		return 0
 	}
 	const earlier = "kasket_earlier"

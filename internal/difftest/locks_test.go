@@ -77,6 +77,12 @@ func TestWritesLockNoOtherRows(t *testing.T) {
 // A child's insert holds a weak lock on its parent, for which a change of a unique
 // column waits. If that held the row meanwhile, the child could not update it.
 func TestChangeOfUniqueColumnAddsNoDeadlock(t *testing.T) {
+	for _, set := range []string{"name = 'new'", "id = 9, name = 'new'"} {
+		t.Run(set, func(t *testing.T) { changeUniqueColumn(t, set) })
+	}
+}
+
+func changeUniqueColumn(t *testing.T, set string) {
 	onServers(t, func(t *testing.T, d testenv.Database) {
 		a := apptest.New(t, d, &Handle{})
 		a.Must(a.Plain.Create(handles(1, 2)))
@@ -87,7 +93,7 @@ func TestChangeOfUniqueColumnAddsNoDeadlock(t *testing.T) {
 		a.Must(child.Exec("SELECT FROM handles WHERE id = 1 FOR KEY SHARE"))
 
 		renamed := make(chan error, 1)
-		go func() { renamed <- a.DB.Model(&Handle{ID: 1}).Update("name", "new").Error }()
+		go func() { renamed <- a.DB.Exec("UPDATE handles SET " + set + " WHERE id = 1").Error }()
 		require.Eventually(t, func() bool {
 			return len(rowsOf(t, a.Plain, "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) > 0
 		}, time.Minute, 5*time.Millisecond)
