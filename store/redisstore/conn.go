@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -47,7 +48,7 @@ func dial(ctx context.Context, option *rueidis.ClientOption, addr string, m mode
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{socket: &socket{Conn: raw, done: make(chan struct{})}}
+	c := &conn{socket: &socket{Conn: raw, mode: m, done: make(chan struct{})}}
 	// NewClient takes no context.
 	defer context.AfterFunc(ctx, func() { c.socket.Close() })()
 
@@ -125,8 +126,18 @@ func (c *conn) close() {
 // socket tells when it was closed, by rueidis or by the store.
 type socket struct {
 	net.Conn
+	mode mode
 	once sync.Once
 	done chan struct{}
+}
+
+// Write first lets the callers that are ready to run queue their commands, so
+// that they share the next system call. rueidis alone sends them almost one by one.
+func (s *socket) Write(p []byte) (int, error) {
+	if s.mode == pipelined {
+		runtime.Gosched()
+	}
+	return s.Conn.Write(p)
 }
 
 func (s *socket) Close() error {
