@@ -33,8 +33,6 @@ type read struct {
 	database  *database
 	request   query.Request
 	query.Outcome
-	// firstRow spares most reads an allocation.
-	firstRow [1]rowset.Row
 }
 
 // delivery is how a read's caller takes its rows.
@@ -82,7 +80,6 @@ func (c *Cache) serve(db *gorm.DB, s *statement, args []any, how delivery) (answ
 	if r.Reason = c.prepare(ctx, r); r.Reason != "" {
 		r.Verdict = query.Bypass
 	} else {
-		r.Result.Rows = r.firstRow[:0]
 		r.database.reader.Read(ctx, r.plan.Plan, &r.request, &r.Outcome)
 	}
 	switch {
@@ -102,9 +99,17 @@ func (c *Cache) serve(db *gorm.DB, s *statement, args []any, how delivery) (answ
 		r.record()
 	}
 	c.monitor.read(ctx, r)
-	*r = read{}
-	reads.Put(r)
+	r.release()
 	return answered
+}
+
+// release gives the read back to its pool, with room for the next one's rows.
+func (r *read) release() {
+	rows := r.Result.Rows
+	clear(rows)
+	*r = read{}
+	r.Result.Rows = rows[:0]
+	reads.Put(r)
 }
 
 // prepare finds the read's database and plan, or returns why it must bypass.

@@ -45,6 +45,9 @@ type Guard struct {
 	shard uint8
 }
 
+// ID tells apart the guards of one index's values.
+func (g Guard) ID() uint64 { return g.id }
+
 // Index makes the guards of one index.
 type Index uint64
 

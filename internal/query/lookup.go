@@ -1,7 +1,6 @@
 package query
 
 import (
-	"cmp"
 	"context"
 	"database/sql/driver"
 	"slices"
@@ -64,7 +63,7 @@ type lookupRun struct {
 	*run
 	// tuples holds the pinned tuple of each slot, and slotOf the slot of each guard.
 	tuples []int
-	slotOf map[guard.Guard]int
+	slotOf map[uint64]int
 	only   guard.Guard
 }
 
@@ -86,7 +85,7 @@ func (r *run) readLookup(ctx context.Context) (done bool) {
 	defer b.Release()
 	l := lookupRun{run: r}
 	if p.pins.Count > 1 {
-		l.tuples, l.slotOf = make([]int, 0, p.pins.Count), make(map[guard.Guard]int, p.pins.Count)
+		l.tuples, l.slotOf = make([]int, 0, p.pins.Count), make(map[uint64]int, p.pins.Count)
 	}
 	text := append(make([]byte, 0, 128), asked[:]...)
 	for tuple := range p.pins.Count {
@@ -97,12 +96,12 @@ func (r *run) readLookup(ctx context.Context) (done bool) {
 		digest := guard.NewDigest(text)
 		if l.only = g; l.slotOf != nil {
 			// Rows cannot be told apart between two values that fold alike.
-			if slot, seen := l.slotOf[g]; seen && b.Slots[slot].Digest != digest {
+			if slot, seen := l.slotOf[g.ID()]; seen && b.Slots[slot].Digest != digest {
 				return false
 			} else if seen {
 				continue
 			}
-			l.slotOf[g], l.tuples = len(b.Slots), append(l.tuples, tuple)
+			l.slotOf[g.ID()], l.tuples = len(b.Slots), append(l.tuples, tuple)
 		}
 		b.Need(g)
 		b.Entry(digest)
@@ -115,10 +114,7 @@ func (r *run) readLookup(ctx context.Context) (done bool) {
 
 // assemble joins the entries into the query's result.
 func (l *lookupRun) assemble(b *guard.Batch, limit int) (done bool) {
-	result := rowset.Result{Rows: l.Result.Rows[:0]}
-	if len(b.Slots) > 1 {
-		result.Rows = make([]rowset.Row, 0, len(b.Slots))
-	}
+	result := rowset.Result{Rows: slices.Grow(l.Result.Rows[:0], len(b.Slots))}
 	for i := range b.Slots {
 		body := b.Slots[i].Body
 		if len(body) == 1 && (body[0] == unsplittable || limit >= 0) {
@@ -147,7 +143,7 @@ func (l *lookupRun) assemble(b *guard.Batch, limit int) (done bool) {
 }
 
 func sortRows(rows []rowset.Row) {
-	byKey := func(a, b rowset.Row) int { return cmp.Compare(a.Key, b.Key) }
+	byKey := func(a, b rowset.Row) int { return strings.Compare(a.Key, b.Key) }
 	if !slices.IsSortedFunc(rows, byKey) {
 		slices.SortFunc(rows, byKey)
 	}
@@ -224,7 +220,7 @@ func (l *lookupRun) split(ctx context.Context, values *rowset.Values, rows []row
 	for i := 0; ok && i < len(rows); i++ {
 		rows[i].Key = string(fold(values.Rows[i], t.PrimaryKey, keyAt))
 		g := l.plan.guards.Value(fold(values.Rows[i], index, indexAt))
-		slot, asked := l.slotOf[g]
+		slot, asked := l.slotOf[g.ID()]
 		groups[slot], ok = append(groups[slot], rows[i]), ok && (asked || g == l.only)
 	}
 	return groups, ok

@@ -66,9 +66,6 @@ func encodeTime(e *msgpack.Encoder, t time.Time) error {
 var zones sync.Map
 
 func zone(name string) (*time.Location, error) {
-	if name == "" {
-		return time.Local, nil
-	}
 	if known, ok := zones.Load(name); ok {
 		return known.(*time.Location), nil
 	}

@@ -2,6 +2,7 @@ package rowset
 
 import (
 	"database/sql/driver"
+	"encoding/binary"
 	"errors"
 	"math"
 	"strings"
@@ -19,6 +20,7 @@ var ErrCorrupt = errors.New("malformed entry")
 type Reader struct {
 	Err  error
 	data string
+	at   int
 	// private is set if data is a copy, which strings may be cut from.
 	private bool
 }
@@ -38,30 +40,37 @@ func NewReader(data string) Reader {
 const never = 0xc1
 
 func (r *Reader) peek() byte {
-	if r.data == "" {
-		return never
+	if uint(r.at) < uint(len(r.data)) {
+		return r.data[r.at]
 	}
-	return r.data[0]
+	return never
 }
 
-func (r *Reader) fail() { r.data, r.Err = "", ErrCorrupt }
+func (r *Reader) fail() { r.at, r.Err = len(r.data), ErrCorrupt }
 
-func (r *Reader) take(n uint64) (part string) {
-	if n > uint64(len(r.data)) {
+func (r *Reader) take(n uint64) string {
+	rest := r.data[r.at:]
+	if n > uint64(len(rest)) {
 		r.fail()
 		return ""
 	}
-	part, r.data = r.data[:n], r.data[n:]
-	return part
+	r.at += int(n)
+	return rest[:n]
 }
 
 // number skips a code, and reads the big-endian number of the given size after it.
-func (r *Reader) number(size uint64) (n uint64) {
-	part := r.take(1 + size)
-	for i := 1; i < len(part); i++ {
-		n = n<<8 | uint64(part[i])
+func (r *Reader) number(size uint64) uint64 {
+	switch part := []byte(r.take(1 + size)); len(part) {
+	case 1 + 1:
+		return uint64(part[1])
+	case 1 + 2:
+		return uint64(binary.BigEndian.Uint16(part[1:]))
+	case 1 + 4:
+		return uint64(binary.BigEndian.Uint32(part[1:]))
+	case 1 + 8:
+		return binary.BigEndian.Uint64(part[1:])
 	}
-	return n
+	return 0
 }
 
 func isInt(code byte) bool {
@@ -78,7 +87,7 @@ func isTime(code byte) bool {
 func (r *Reader) Int() int64 {
 	switch code := r.peek(); {
 	case msgpcode.IsFixedNum(code):
-		r.data = r.data[1:]
+		r.at++
 		return int64(int8(code))
 	case msgpcode.Uint8 <= code && code <= msgpcode.Uint64:
 		return int64(r.number(1 << (code - msgpcode.Uint8)))
@@ -95,7 +104,7 @@ func (r *Reader) Int() int64 {
 func (r *Reader) Span() string {
 	switch code := r.peek(); {
 	case msgpcode.IsFixedString(code):
-		r.data = r.data[1:]
+		r.at++
 		return r.take(uint64(code & msgpcode.FixedStrMask))
 	case msgpcode.IsString(code):
 		return r.take(r.number(1 << (code - msgpcode.Str8)))
@@ -120,9 +129,9 @@ func (r *Reader) float64() float64 { return math.Float64frombits(r.number(8)) }
 func (r *Reader) Length() int {
 	switch code := r.peek(); {
 	case code == msgpcode.Nil:
-		r.take(1)
+		r.at++
 	case msgpcode.IsFixedArray(code):
-		r.take(1)
+		r.at++
 		return int(code & msgpcode.FixedArrayMask)
 	case code == msgpcode.Array16, code == msgpcode.Array32:
 		if n := r.number(2 << (code - msgpcode.Array16)); r.Err == nil {
@@ -143,7 +152,11 @@ func (r *Reader) time() time.Time {
 	case fixedTime:
 		return t.In(time.FixedZone(r.text(), int(r.Int())))
 	}
-	location, err := zone(r.text())
+	name := r.text()
+	if name == "" {
+		return t
+	}
+	location, err := zone(name)
 	if err != nil {
 		r.fail()
 		return time.Time{}
@@ -167,7 +180,7 @@ func (r *Reader) Value() driver.Value {
 	case code == msgpcode.Float:
 		return r.float32()
 	case code == msgpcode.True, code == msgpcode.False:
-		r.take(1)
+		r.at++
 		return code == msgpcode.True
 	}
 	switch r.Length() {

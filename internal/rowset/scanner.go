@@ -136,7 +136,7 @@ func (s *Scanner) scanRow(ctx context.Context, row Row, target reflect.Value) bo
 		}
 		switch {
 		case null && f.Serializer == nil && dest.IsZero():
-			r.take(1)
+			r.at++
 		case null || f.kind == other:
 			if !f.setThroughGORM(ctx, &r, target) {
 				return false
@@ -207,7 +207,8 @@ func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
 	case k == stringKind && isText(code):
 		dest.SetString(r.text())
 	case k == timeKind && isTime(code):
-		*dest.Addr().Interface().(*time.Time) = r.time()
+		t, _ := reflect.TypeAssert[*time.Time](dest.Addr())
+		*t = r.time()
 	case k == uintKind && isInt(code):
 		n := r.Int()
 		if n < 0 || dest.OverflowUint(uint64(n)) {
@@ -215,7 +216,7 @@ func (r *Reader) set(k kind, dest reflect.Value) (ok bool) {
 		}
 		dest.SetUint(uint64(n))
 	case k == boolKind && (code == msgpcode.True || code == msgpcode.False || code <= 1):
-		r.take(1)
+		r.at++
 		dest.SetBool(code == msgpcode.True || code == 1)
 	case k == bytesKind && isText(code):
 		dest.SetBytes([]byte(r.Span()))

@@ -2,88 +2,110 @@ package memstore
 
 import (
 	"math"
+	"math/rand/v2"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
+	"github.com/zeebo/xxh3"
 )
 
-// overhead is the heap that a key takes besides its own bytes and its value's:
-// otter's node, and its share of the hash table and the frequency sketch.
+// overhead is the heap that an item takes besides its value: otter's node, and
+// its share of the hash table and the frequency sketch.
 const overhead = 176
 
-// item is a token or an entry.
+// item is a token or an entry. Its key is not kept, since comparing that would
+// cost each lookup another trip to main memory. Half of the key's 128-bit hash
+// finds the item, and check holds the other half.
 type item struct {
+	check    uint64
 	value    string
 	deadline time.Duration
 	weight   uint32
+	table    tableNumber
 }
 
 // items holds everything that may be evicted.
 type items struct {
-	cache    *otter.Cache[string, item]
+	cache    *otter.Cache[uint64, item]
+	seed     uint64
 	maxBytes int64
-	removals removals
+	removals *removals
 	// used is at least the bytes in use. The sweep corrects it.
 	used atomic.Int64
 }
 
 func newItems(maxBytes int64, clock *clock) *items {
-	s := &items{maxBytes: maxBytes}
-	s.cache = otter.Must(&otter.Options[string, item]{
+	s := &items{seed: rand.Uint64(), maxBytes: maxBytes, removals: newRemovals()}
+	s.cache = otter.Must(&otter.Options[uint64, item]{
 		MaximumWeight: uint64(maxBytes),
-		Weigher:       func(_ string, it item) uint32 { return it.weight },
+		Weigher:       func(_ uint64, it item) uint32 { return it.weight },
 		Clock:         clock,
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[string, item]) time.Duration {
+		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[uint64, item]) time.Duration {
 			return max(e.Value.deadline-time.Duration(e.SnapshotAtNano), 1)
 		}),
 		// Whoever fills otter's buffers drains them, unless someone else is at it.
 		// That is cheaper than starting a goroutine, and leaves none behind.
 		Executor: func(fn func()) { fn() },
-		OnAtomicDeletion: func(e otter.DeletionEvent[string, item]) {
+		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, item]) {
 			switch {
 			case e.Value.deadline <= clock.now():
-				s.removals.add(e.Key, count{expirations: 1})
+				s.removals.add(e.Value.table, count{expirations: 1})
 			case e.Cause == otter.CauseOverflow:
-				s.removals.add(e.Key, count{evictions: 1})
+				s.removals.add(e.Value.table, count{evictions: 1})
 			}
 		},
 	})
 	return s
 }
 
+func (s *items) hash(key string) (slot, check uint64) {
+	sum := xxh3.HashString128Seed(key, s.seed)
+	return sum.Lo, sum.Hi
+}
+
+func (it *item) answers(check uint64, now time.Duration) bool {
+	return it.check == check && now < it.deadline
+}
+
 func (s *items) get(key string, now time.Duration) (string, bool) {
+	slot, check := s.hash(key)
 	var it item
 	// Noting a read costs a third of it, and matters only when eviction is near.
 	if s.used.Load() < s.maxBytes/2 {
-		entry, _ := s.cache.GetEntryQuietly(key)
+		entry, _ := s.cache.GetEntryQuietly(slot)
 		it = entry.Value
 	} else {
-		it, _ = s.cache.GetIfPresent(key)
+		it, _ = s.cache.GetIfPresent(slot)
 	}
-	if now < it.deadline {
+	if it.answers(check, now) {
 		return it.value, true
 	}
 	return "", false
 }
 
 func (s *items) set(key, value string, deadline time.Duration) {
-	if !s.fits(key, value) {
-		s.cache.Invalidate(key)
+	if !s.fits(value) {
+		s.delete(key)
 		return
 	}
 	s.cache.Set(s.newItem(key, value, deadline))
 }
 
+func (s *items) delete(key string) {
+	slot, _ := s.hash(key)
+	s.cache.Invalidate(slot)
+}
+
 func (s *items) getOrSet(key, value string, now, deadline time.Duration) string {
-	if !s.fits(key, value) {
+	if !s.fits(value) {
 		value, _ = s.get(key, now)
 		return value
 	}
-	key, fresh := s.newItem(key, value, deadline)
-	it, _ := s.cache.Compute(key, func(old item, found bool) (item, otter.ComputeOp) {
-		if !found || old.deadline <= now {
+	slot, fresh := s.newItem(key, value, deadline)
+	it, _ := s.cache.Compute(slot, func(old item, found bool) (item, otter.ComputeOp) {
+		if !found || !old.answers(fresh.check, now) {
 			return fresh, otter.WriteOp
 		}
 		// Compute excludes a concurrent Delete, so this cannot revive the value.
@@ -94,25 +116,20 @@ func (s *items) getOrSet(key, value string, now, deadline time.Duration) string 
 }
 
 // fits leaves room for the allocator's rounding within otter's 32-bit weights.
-func (s *items) fits(key, value string) bool {
-	return overhead+int64(len(key))+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)
+func (s *items) fits(value string) bool {
+	return overhead+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)
 }
 
-// newItem copies key and value, which may be slices of much larger strings.
-func (s *items) newItem(key, value string, deadline time.Duration) (string, item) {
-	key, keySize := clone(key)
-	value, valueSize := clone(value)
-	weight := uint32(overhead + keySize + valueSize)
-	s.used.Add(int64(weight))
-	return key, item{value: value, deadline: deadline, weight: weight}
-}
-
-// clone copies s, and tells how many bytes the allocator really gave the copy.
-func clone(s string) (string, int) {
-	var b strings.Builder
-	b.Grow(len(s))
-	b.WriteString(s)
-	return b.String(), b.Cap()
+// newItem copies value, which may be a slice of a much larger string.
+func (s *items) newItem(key, value string, deadline time.Duration) (slot uint64, it item) {
+	var copied strings.Builder
+	copied.Grow(len(value))
+	copied.WriteString(value)
+	it = item{value: copied.String(), deadline: deadline, table: s.removals.tableOf(key)}
+	it.weight = uint32(overhead + copied.Cap()) // what the allocator really gave
+	s.used.Add(int64(it.weight))
+	slot, it.check = s.hash(key)
+	return slot, it
 }
 
 // sweep frees what has expired.

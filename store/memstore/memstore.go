@@ -78,7 +78,7 @@ func (s *Store) Do(_ context.Context, ops []store.Op) (string, error) {
 		case store.GetOrSet:
 			op.Value = s.items.getOrSet(op.Key, op.Value, now, after(now, op.TTL))
 		case store.Delete:
-			s.items.cache.Invalidate(op.Key)
+			s.items.delete(op.Key)
 		case store.Hold:
 			// A long batch must not eat into the hold.
 			s.fences.hold(op.Key, op.Value, after(s.clock.now(), op.TTL))

@@ -12,30 +12,45 @@ func (c *count) add(d count) {
 	c.expirations += d.expirations
 }
 
-// removals counts the keys that went without being deleted.
+// tableNumber tells which table an entry is of. It is zero for any other item.
+type tableNumber uint32
+
+// removals counts the items that went without being deleted.
 type removals struct {
-	mu     sync.Mutex
-	all    count
-	tables map[string]*count
+	mu      sync.Mutex
+	all     count
+	numbers map[string]tableNumber
+	tables  map[tableNumber]count
 }
 
-func (r *removals) add(key string, d count) {
+func newRemovals() *removals {
+	return &removals{numbers: map[string]tableNumber{}, tables: map[tableNumber]count{}}
+}
+
+// tableOf takes apart an entry's key, which is "k1:{" table shard "}e...".
+func (r *removals) tableOf(key string) tableNumber {
+	_, rest, _ := strings.Cut(key, "{")
+	tag, rest, _ := strings.Cut(rest, "}")
+	if tag == "" || !strings.HasPrefix(rest, "e") {
+		return 0
+	}
+	table := tag[:len(tag)-1]
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.numbers[table] == 0 {
+		r.numbers[strings.Clone(table)] = tableNumber(len(r.numbers) + 1)
+	}
+	return r.numbers[table]
+}
+
+func (r *removals) add(table tableNumber, d count) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.all.add(d)
-	table, ok := tableOfEntry(key)
-	if !ok {
-		return
+	if table != 0 {
+		d.add(r.tables[table])
+		r.tables[table] = d
 	}
-	if r.tables == nil {
-		r.tables = make(map[string]*count)
-	}
-	c := r.tables[table]
-	if c == nil {
-		c = new(count)
-		r.tables[strings.Clone(table)] = c
-	}
-	c.add(d)
 }
 
 func (r *removals) ofAllKeys() (evictions, expirations int64) {
@@ -47,18 +62,6 @@ func (r *removals) ofAllKeys() (evictions, expirations int64) {
 func (r *removals) ofTable(table string) (evictions, expirations int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if c := r.tables[table]; c != nil {
-		return c.evictions, c.expirations
-	}
-	return 0, 0
-}
-
-// tableOfEntry takes apart an entry's key, which is "k1:{" table shard "}e...".
-func tableOfEntry(key string) (table string, ok bool) {
-	_, rest, _ := strings.Cut(key, "{")
-	tag, rest, _ := strings.Cut(rest, "}")
-	if tag == "" || !strings.HasPrefix(rest, "e") {
-		return "", false
-	}
-	return tag[:len(tag)-1], true
+	c := r.tables[r.numbers[table]]
+	return c.evictions, c.expirations
 }
