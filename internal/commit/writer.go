@@ -116,17 +116,17 @@ func (w *writer) clientOf(owner string) *guard.Client {
 }
 
 func (w *writer) hold(ctx context.Context, name string, t *change.Table, row *control.Row, p *progress) error {
-	began, space, whole := control.Now(), w.Space(name), 0
+	began, whole := control.Now(), 0
 	for _, index := range row.Indexes {
 		guards, precise := t.Guards(index)
-		if p.fence.Add(space, guards); !precise {
+		if p.fence.Add(guards); !precise {
 			whole, p.extent = whole+1, wholeIndex
 		}
 	}
 	if whole > 0 && whole == len(row.Indexes) {
 		p.extent = wholeTable
 	}
-	id, err := p.fence.Hold(ctx, p.client)
+	id, err := p.fence.Hold(ctx, p.client, w.Space(name))
 	if p.owner, p.indexes = "", row.Indexes; err == nil {
 		p.owner = w.Owner(id)
 	}

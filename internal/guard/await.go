@@ -44,7 +44,6 @@ func (b *Batch) AwaitWriter(ctx context.Context, slots []int) (ended bool) {
 	defer timer.Stop()
 	select {
 	case <-c.done:
-		b.ops, b.keys = b.ops[:0], b.keys[:0]
 		for i := range b.Slots {
 			b.Slots[i].Body, b.Slots[i].Hit = "", false
 		}

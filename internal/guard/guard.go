@@ -13,31 +13,13 @@ package guard
 
 import (
 	"crypto/sha256"
-	"encoding/base64"
-	"encoding/binary"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 )
 
-// Builds invalidate each other through these keys in a rolling deploy, so their
-// form must not change: k1:{<table><shard>}<kind><id>.
-const (
-	prefix                          = "k1:{"
-	tokenKind, fenceKind, entryKind = 't', 'f', 'e'
-	// shards is the number of tags that a table's keys are spread over. Each has
-	// its own copy of an index's guard, so that no key is hot.
-	shards = 16
-)
-
-// Space names one table's keys in a store.
-type Space string
-
-// NewSpace returns the space of a table. The parts must be the same in every process.
-func NewSpace(parts ...string) Space {
-	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
-	return Space(base64.RawURLEncoding.EncodeToString(sum[:9]))
-}
+// shards is the number of tags that a table's keys are spread over. Each has
+// its own copy of an index's guard, so that no key is hot.
+const shards = 16
 
 // Guard is one guard of a space.
 type Guard struct {
@@ -67,27 +49,6 @@ func (ix Index) AllValues() []Guard {
 		copies[shard] = Guard{uint64(ix), uint8(shard)}
 	}
 	return copies
-}
-
-func (s Space) appendKey(dst []byte, shard uint8, kind byte, id []byte) []byte {
-	dst = append(append(dst, prefix...), s...)
-	dst = append(dst, "0123456789abcdef"[shard], '}', kind)
-	return base64.RawURLEncoding.AppendEncode(dst, id)
-}
-
-func (s Space) appendGuard(dst []byte, g Guard, kind byte) []byte {
-	var id [8]byte
-	binary.BigEndian.PutUint64(id[:], g.id)
-	return s.appendKey(dst, g.shard, kind, id[:])
-}
-
-func (s Space) key(g Guard, kind byte) string {
-	return string(s.appendGuard(make([]byte, 0, 32), g, kind))
-}
-
-// EntryKey returns the key of an entry that has no guard of its own.
-func (s Space) EntryKey(digest Digest) string {
-	return string(s.appendKey(nil, digest[0]%shards, entryKind, digest[:]))
 }
 
 // Digest identifies the question that an entry answers. Users choose parts of

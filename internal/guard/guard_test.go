@@ -30,16 +30,16 @@ func TestAWriterSendsTheSameKeysInTheSameOrderInEveryRelease(t *testing.T) {
 	}), time.Second)
 	index := guard.NewIndex(`["id"]`)
 	var fence guard.Fence
-	fence.Add(guard.NewSpace("shop", "main", "tags"), []guard.Guard{index.Value([]byte("7")), index.AllValues()[15], index.Value([]byte("7"))})
-	_, err := fence.Hold(t.Context(), client)
+	fence.Add([]guard.Guard{index.Value([]byte("7")), index.AllValues()[15], index.Value([]byte("7"))})
+	_, err := fence.Hold(t.Context(), client, guard.NewSpace("shop", "main", "tags"))
 	require.NoError(t, err)
 	_, err = fence.Release(t.Context(), client)
 	require.NoError(t, err)
 	require.Equal(t, []string{
-		"hold k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64", "delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64",
-		"hold k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
-		"delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64", "release k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64",
-		"delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY", "release k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY",
+		"hold k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64", "hold k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY",
+		"delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
+		"delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
+		"release k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64", "release k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY",
 	}, sent)
 }
 

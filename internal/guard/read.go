@@ -29,8 +29,7 @@ type Batch struct {
 	// copies holds, for each shard, the position of the index's guard plus one.
 	copies [shards]int32
 	// ops gets each slot's entry, and then each guard's token.
-	ops  []store.Op
-	keys []byte
+	ops []store.Op
 }
 
 // Slot is one entry of a batch.
@@ -62,7 +61,7 @@ func NewBatch(c *Client, s Space, ix Index) *Batch {
 func (b *Batch) Release() {
 	clear(b.Slots)
 	clear(b.ops)
-	*b = Batch{Slots: b.Slots[:0], guards: b.guards[:0], needs: b.needs[:0], ops: b.ops[:0], keys: b.keys[:0]}
+	*b = Batch{Slots: b.Slots[:0], guards: b.guards[:0], needs: b.needs[:0], ops: b.ops[:0]}
 	batches.Put(b)
 }
 
@@ -102,25 +101,17 @@ func (b *Batch) Get(ctx context.Context, epoch int64) (storeID string, err error
 	return storeID, nil
 }
 
-// makeOps cuts all keys from one string, to allocate once.
 func (b *Batch) makeOps() {
+	var sp speller
+	entries := len(b.Slots) * entryKeySize
+	sp.begin(b.space, entries+len(b.guards)*guardKeySize)
 	for i := range b.Slots {
 		slot := &b.Slots[i]
-		b.keys = b.space.appendKey(b.keys, b.guards[b.needs[slot.from]].shard, entryKind, slot.Digest[:])
+		sp.entry(b.guards[b.needs[slot.from]].shard, &slot.Digest)
 	}
-	entries := len(b.keys)
-	for _, g := range b.guards {
-		b.keys = b.space.appendGuard(b.keys, g, tokenKind)
-	}
-	keys := string(b.keys)
-	b.addGets(keys[:entries], len(b.Slots))
-	b.addGets(keys[entries:], len(b.guards))
-}
-
-func (b *Batch) addGets(keys string, n int) {
-	for width := len(keys) / n; keys != ""; keys = keys[width:] {
-		b.ops = append(b.ops, store.Op{Kind: store.Get, Key: keys[:width]})
-	}
+	sp.guards(b.guards, tokenKind)
+	b.ops = appendOps(b.ops[:0], store.Op{Kind: store.Get}, sp.String()[:entries], entryKeySize)
+	b.ops = appendOps(b.ops, store.Op{Kind: store.Get}, sp.String()[entries:], guardKeySize)
 }
 
 func (b *Batch) token(guard int32) *store.Op { return &b.ops[len(b.Slots)+int(guard)] }
@@ -168,7 +159,7 @@ func (b *Batch) Prepare(ctx context.Context, slots []int, tokenTTL time.Duration
 	tokens, fences := ops[:len(guards)], ops[len(guards):]
 	for i, guard := range guards {
 		tokens[i] = store.Op{Kind: store.GetOrSet, Key: b.token(guard).Key, Value: string(random[i*tokenSize:][:tokenSize]), TTL: tokenTTL}
-		fences[i] = store.Op{Kind: store.Held, Key: b.space.key(b.guards[guard], fenceKind)}
+		fences[i] = store.Op{Kind: store.Held, Key: b.space.keys(b.guards[guard:][:1], fenceKind)}
 	}
 	if storeID, err = b.client.Do(ctx, ops); err != nil {
 		return "", err

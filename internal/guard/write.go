@@ -1,8 +1,10 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"slices"
 	"time"
 
 	"github.com/kasket-go/kasket/store"
@@ -11,49 +13,40 @@ import (
 // FenceTime is how long a fence outlasts a writer that does not release it.
 const FenceTime = 10 * time.Second
 
-// Fence is one writer's hold on some guards.
+// Fence is one writer's hold on some guards of one space.
 type Fence struct {
 	writer string
-	keys   []fenceKeys
-	known  map[string]bool
-	commit *commit
+	guards []Guard
+	// fences and tokens hold the keys of the last Hold, one after another.
+	fences, tokens string
+	commit         *commit
 }
 
-type fenceKeys struct {
-	Guard
-	token, fence string
-}
-
-// Add includes guards in the next Hold or Release.
-func (f *Fence) Add(s Space, guards []Guard) {
-	if f.known == nil {
-		f.writer, f.known = rand.Text()[:16], make(map[string]bool, len(guards))
-	}
-	for _, g := range guards {
-		if token := s.key(g, tokenKind); !f.known[token] {
-			f.known[token], f.keys = true, append(f.keys, fenceKeys{g, token, s.key(g, fenceKind)})
-		}
-	}
-}
+// Add includes guards in the next Hold.
+func (f *Fence) Add(guards []Guard) { f.guards = append(f.guards, guards...) }
 
 // Hold comes just before COMMIT. The fence must go up before the token goes:
 //
 //  1. the writer deletes the token;
 //  2. a reader sets a new one, sees no fence, and fills the old row;
 //  3. the writer holds the fence, commits and dies. The entry stays a hit.
-func (f *Fence) Hold(ctx context.Context, c *Client) (storeID string, err error) {
-	if f.commit == nil && len(f.keys) <= maxAnnounced {
+func (f *Fence) Hold(ctx context.Context, c *Client, s Space) (storeID string, err error) {
+	if f.writer == "" {
+		f.writer = rand.Text()[:16]
+	}
+	slices.SortFunc(f.guards, func(a, b Guard) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.id, b.id)) })
+	f.guards = slices.Compact(f.guards)
+	n := len(f.guards)
+	if f.commit == nil && n <= maxAnnounced {
 		f.commit = &commit{make(chan struct{}), time.Now().Add(commitWait)}
-		for _, k := range f.keys {
-			c.commits.of(k.Guard).Store(f.commit)
+		for _, g := range f.guards {
+			c.commits.of(g).Store(f.commit)
 		}
 	}
-	ops := make([]store.Op, 0, 2*len(f.keys))
-	for _, k := range f.keys {
-		ops = append(ops,
-			store.Op{Kind: store.Hold, Key: k.fence, Value: f.writer, TTL: FenceTime},
-			store.Op{Kind: store.Delete, Key: k.token})
-	}
+	f.fences, f.tokens = s.keys(f.guards, fenceKind), s.keys(f.guards, tokenKind)
+	// Operations of one kind stand together, so that a store can merge them.
+	ops := appendOps(make([]store.Op, 0, 2*n), store.Op{Kind: store.Hold, Value: f.writer, TTL: FenceTime}, f.fences, guardKeySize)
+	ops = appendOps(ops, store.Op{Kind: store.Delete}, f.tokens, guardKeySize)
 	return c.Do(ctx, ops)
 }
 
@@ -68,11 +61,7 @@ func (f *Fence) Release(ctx context.Context, c *Client) (storeID string, err err
 		defer close(f.commit.done)
 		f.commit = nil
 	}
-	ops := make([]store.Op, 0, 2*len(f.keys))
-	for _, k := range f.keys {
-		ops = append(ops,
-			store.Op{Kind: store.Delete, Key: k.token},
-			store.Op{Kind: store.Release, Key: k.fence, Value: f.writer})
-	}
+	ops := appendOps(make([]store.Op, 0, 2*len(f.guards)), store.Op{Kind: store.Delete}, f.tokens, guardKeySize)
+	ops = appendOps(ops, store.Op{Kind: store.Release, Value: f.writer}, f.fences, guardKeySize)
 	return c.Do(ctx, ops)
 }

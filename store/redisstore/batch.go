@@ -16,47 +16,60 @@ import (
 //
 // ZADD must be the first write: Redis lets a script that has written go on
 // beyond its memory limit.
-const holdScript = `local k, t = KEYS[1], redis.call('TIME')
+const holdScript = `local t, ttl = redis.call('TIME'), ARGV[2]
 local now = t[1]*1000 + math.floor(t[2]/1000)
-redis.call('ZADD', k, 'GT', string.format('%d', now+ARGV[2]), ARGV[1])
+local lapse = string.format('%d', now+ttl)
+for _, k in ipairs(KEYS) do
+redis.call('ZADD', k, 'GT', lapse, ARGV[1])
 local left = redis.call('PTTL', k)
-if left < ARGV[2]+0 then redis.call('PEXPIRE', k, ARGV[2]) end
-if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end`
+if left < ttl+0 then redis.call('PEXPIRE', k, ttl) end
+if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end
+end`
 
 var errMalformedReply = errors.New("malformed reply")
 
 // batch turns the ops for one master into commands, and their replies into results.
 type batch struct {
 	ops []store.Op
-	// cluster keeps each MGET within a slot.
+	// cluster keeps each command within a slot.
 	cluster bool
 }
 
-// gets returns the run of Gets that starts at i.
-func (b batch) gets(i int) []store.Op {
-	end := i + 1
-	for end < len(b.ops) && b.ops[end].Kind == store.Get &&
-		(!b.cluster || store.Tag(b.ops[end].Key) == store.Tag(b.ops[i].Key)) {
+// run returns the ops from i on that one command serves.
+func (b batch) run(i int) []store.Op {
+	first, end := &b.ops[i], i+1
+	alike := func(op *store.Op) bool {
+		return op.Kind == first.Kind && (!b.cluster || store.Tag(op.Key) == store.Tag(first.Key)) &&
+			(op.Kind == store.Get || op.Kind == store.Delete || op.Kind == store.Hold && op.Value == first.Value && op.TTL == first.TTL)
+	}
+	for end < len(b.ops) && alike(&b.ops[end]) {
 		end++
 	}
 	return b.ops[i:end]
 }
 
+// command returns the words before, the keys of run, and the words after.
+func command(build rueidis.Builder, before []string, run []store.Op, after ...string) rueidis.Completed {
+	cmd := build.Arbitrary(before...)
+	for i := range run {
+		cmd = cmd.Args(run[i].Key)
+	}
+	return cmd.Args(after...).Build()
+}
+
 func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
-	var cmds []rueidis.Completed
-	timed := false
-	for i := 0; i < len(b.ops); i++ {
-		if cmds == nil && b.ops[i].Kind != store.Get {
-			cmds = make([]rueidis.Completed, 0, len(b.ops)+3)
+	var (
+		cmds  []rueidis.Completed
+		run   []store.Op
+		timed bool
+	)
+	for i := 0; i < len(b.ops); i += len(run) {
+		if run = b.run(i); cmds == nil && len(run) < len(b.ops) {
+			cmds = make([]rueidis.Completed, 0, len(b.ops))
 		}
-		switch op := &b.ops[i]; op.Kind {
+		switch op := &run[0]; op.Kind {
 		case store.Get:
-			mget, run := build.Arbitrary("MGET"), b.gets(i)
-			for j := range run {
-				mget = mget.Args(run[j].Key)
-			}
-			cmds = append(cmds, mget.Build())
-			i += len(run) - 1
+			cmds = append(cmds, command(build, []string{"MGET"}, run))
 		case store.Set:
 			if op.TTL < time.Millisecond {
 				cmds = append(cmds, build.Del().Key(op.Key).Build())
@@ -69,12 +82,12 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 				build.Set().Key(op.Key).Value(op.Value).Nx().Px(ttl).Build(),
 				build.Getex().Key(op.Key).Px(ttl).Build())
 		case store.Delete:
-			cmds = append(cmds, build.Del().Key(op.Key).Build())
+			cmds = append(cmds, command(build, []string{"DEL"}, run))
 		case store.Hold:
 			// One millisecond for rounding the TTL, and one for the server's clock.
 			ttl := strconv.FormatInt(op.TTL.Milliseconds()+2, 10)
 			// EVALSHA would save little, and fail whenever the server forgot the script.
-			cmds = append(cmds, build.Arbitrary("EVAL", holdScript, "1", op.Key, op.Value, ttl).Build())
+			cmds = append(cmds, command(build, []string{"EVAL", holdScript, strconv.Itoa(len(run))}, run, op.Value, ttl))
 		case store.Held:
 			// A time taken earlier can only make a hold seem to last longer.
 			if !timed {
@@ -98,13 +111,12 @@ func (b batch) read(replies []rueidis.RedisResult) error {
 		return reply
 	}
 	var now int64
-	for i := 0; i < len(b.ops); i++ {
-		ok := true
-		switch op := &b.ops[i]; op.Kind {
+	for i := 0; i < len(b.ops); {
+		run, ok := b.run(i), true
+		i += len(run)
+		switch op := &run[0]; op.Kind {
 		case store.Get:
-			run := b.gets(i)
 			ok = readValues(run, next())
-			i += len(run) - 1
 		case store.GetOrSet:
 			next()
 			value, err := next().ToString()

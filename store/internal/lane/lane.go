@@ -12,7 +12,7 @@ import (
 const (
 	maxLanes = 8
 	// opsPerLane keeps a small batch in one lane.
-	opsPerLane = 4
+	opsPerLane = 2
 )
 
 // Split deals ops into a few lanes. Those that share a tag stay together and in order.
