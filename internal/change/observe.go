@@ -107,16 +107,22 @@ func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
 	}
 	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}}
 	for _, index := range slices.Backward(o.Indexes) { // the primary key is the likeliest to be pinned
-		values, ok := Pinned(ctx, o.Tx, o.Table, index, o.Write.Where, o.Args)
+		values, ok := pinnedValues(ctx, o.Tx, o.Table, index, o.Write.Where, o.Args)
 		if !ok {
 			return nil
 		}
-		if o.Write.Op == sqltext.Delete {
-			values.Saved = nil
-		}
+		values.Saved = o.saved(values.Saved)
 		t.Indexes[index.Name], t.rows = values, max(t.rows, len(values.Guards))
 	}
 	return t
+}
+
+// saved returns the values that the write leaves in the table, given those of its rows.
+func (o *Observer) saved(tuples []driver.Value) []driver.Value {
+	if o.Write.Op == sqltext.Delete {
+		return nil
+	}
+	return tuples
 }
 
 // mayMove reports whether the write can change an existing row's value of the index.
@@ -134,18 +140,17 @@ func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
 	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
 	rows := slices.Concat(seen.before, seen.after)
 	for _, index := range o.Indexes {
-		values, ok := new(Values), !seen.moves || !o.mayMove(index)
-		for n, r := range rows {
-			value := func(column int) driver.Value { return r[slices.Index(o.columns, index.Columns[column])] }
-			ok = ok && values.Add(ctx, o.Tx, index, value)
-			if n >= len(seen.before) && o.Write.Op != sqltext.Delete {
-				for column := range index.Columns {
-					values.Saved = append(values.Saved, value(column))
-				}
+		if seen.moves && o.mayMove(index) {
+			continue
+		}
+		tuples := make([]driver.Value, 0, len(rows)*len(index.Columns))
+		for _, r := range rows {
+			for _, c := range index.Columns {
+				tuples = append(tuples, r[slices.Index(o.columns, c)])
 			}
 		}
-		if ok {
-			t.Indexes[index.Name] = values
+		if guards, ok := index.guards(ctx, o.Tx, len(rows), tuples); ok {
+			t.Indexes[index.Name] = &Values{guards, o.saved(tuples[len(seen.before)*len(index.Columns):])}
 		}
 	}
 	return t
@@ -188,7 +193,7 @@ func (o *Observer) selectFrom(b *sqltext.Builder) *sqltext.Builder {
 var unsent = regexp.MustCompile(`^(sql: converting argument|failed to encode args)`)
 
 func (o *Observer) rowsOf(ctx context.Context, b *sqltext.Builder) (rows []row, ok bool, err error) {
-	values, err := query(ctx, o.Tx, b.SQL(), b.Args, MaxRows+1)
+	values, err := skim(ctx, o.Tx, b.SQL(), b.Args)
 	switch {
 	case err == nil:
 		return values.Rows, values.Count <= MaxRows, nil

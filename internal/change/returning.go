@@ -35,15 +35,15 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 		}
 	}
 
-	keep := MaxRows + 1
+	query := skim
 	if o.Query {
-		keep = rowset.All
+		query = capture
 	}
-	values, err := query(ctx, o.Pool, b.Text(w.Tail).SQL(), o.Args, keep)
+	values, err := query(ctx, o.Pool, b.Text(w.Tail).SQL(), o.Args)
 	if err != nil && o.Session.Survives(err) {
 		reply, err := o.On(ctx, o.Pool)
 		return reply, nil, err
-	} else if err != nil && (values == nil || !o.Query) {
+	} else if values == nil {
 		return Reply{}, nil, err
 	} else if len(values.Columns) < added {
 		// MariaDB sends no columns if it sees at once that no row can match.

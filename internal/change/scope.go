@@ -2,7 +2,6 @@ package change
 
 import (
 	"context"
-	"database/sql/driver"
 	"slices"
 
 	"gorm.io/gorm"
@@ -34,7 +33,7 @@ func (s *Scope) ByKey(ctx context.Context, q catalog.Querier) *Table {
 func (s *Scope) pinned(ctx context.Context, q catalog.Querier, wanted func(Index) bool) *Table {
 	t := &Table{Table: s.Table, Model: s.Model, Indexes: map[string]*Values{}}
 	for _, index := range s.Indexes {
-		if values, ok := Pinned(ctx, q, s.Table, index, s.Write.Where, s.Args); ok && wanted(index) {
+		if values, ok := pinnedValues(ctx, q, s.Table, index, s.Write.Where, s.Args); ok && wanted(index) {
 			t.Indexes[index.Name], values.Saved = values, nil
 		}
 	}
@@ -67,10 +66,8 @@ func (s *Scope) keys(ctx context.Context, pool gorm.ConnPool, primary Index) *Va
 	b := &sqltext.Builder{Dialect: s.Dialect}
 	b.Text("SELECT ").Names(catalog.Names(primary.Columns)...).Text(" FROM ").Fragment(s.Write.From, s.Args).Text(" WHERE ").All(s.Write.Where, s.Args)
 	keys := new(Values)
-	if found, err := query(ctx, pool, b.SQL(), b.Args, MaxRows); err == nil {
-		for _, r := range found.Rows {
-			keys.Add(ctx, pool, primary, func(column int) driver.Value { return r[column] })
-		}
+	if found, err := skim(ctx, pool, b.SQL(), b.Args); err == nil {
+		keys.Guards, _ = primary.guards(ctx, pool, len(found.Rows), slices.Concat(found.Rows...))
 	}
 	return keys
 }

@@ -64,32 +64,36 @@ func Indexes(t *catalog.Table, names []string) []Index {
 	return indexes
 }
 
-// Add includes the guard of one tuple of values. It fails if they cannot be folded.
-func (v *Values) Add(ctx context.Context, q catalog.Querier, index Index, value func(column int) driver.Value) bool {
-	folded := make([]byte, 0, 64)
-	for i, column := range index.Columns {
-		var ok bool
-		if folded, ok = column.Fold(ctx, q, folded, value(i)); !ok {
-			return false
+// guards returns the guards of some tuples of values, unless one cannot be folded.
+func (ix Index) guards(ctx context.Context, q catalog.Querier, count int, tuples []driver.Value) ([]guard.Guard, bool) {
+	guards, index, folded := make([]guard.Guard, count), guard.NewIndex(ix.Name), make([]byte, 0, 64)
+	for n := range guards {
+		folded = folded[:0]
+		for i, column := range ix.Columns {
+			var ok bool
+			if folded, ok = column.Fold(ctx, q, folded, tuples[n*len(ix.Columns)+i]); !ok {
+				return nil, false
+			}
 		}
+		guards[n] = index.Value(folded)
 	}
-	v.Guards = append(v.Guards, guard.NewIndex(index.Name).Value(folded))
-	return true
+	return guards, true
 }
 
-// Pinned returns the values to which a WHERE clause confines an index, if it does.
-func Pinned(ctx context.Context, q catalog.Querier, t *catalog.Table, index Index, where []sqltext.Condition, args []any) (*Values, bool) {
+// pinnedValues returns the values to which a WHERE clause confines an index, if it does.
+func pinnedValues(ctx context.Context, q catalog.Querier, t *catalog.Table, index Index, where []sqltext.Condition, args []any) (*Values, bool) {
 	pins, ok := t.Pin(where, index.Columns, MaxRows)
-	values := new(Values)
-	for tuple := 0; ok && tuple < pins.Count; tuple++ {
-		from := len(values.Saved)
-		for column := range index.Columns {
-			value, plain := catalog.Plain(pins.Operand(tuple, column).Value(args))
-			values.Saved, ok = append(values.Saved, value), ok && plain
-		}
-		ok = ok && values.Add(ctx, q, index, func(column int) driver.Value { return values.Saved[from+column] })
+	if !ok {
+		return nil, false
 	}
-	return values, ok
+	tuples := make([]driver.Value, pins.Count*len(index.Columns))
+	for i := range tuples {
+		if tuples[i], ok = catalog.Plain(pins.Operand(i/len(index.Columns), i%len(index.Columns)).Value(args)); !ok {
+			return nil, false
+		}
+	}
+	guards, ok := index.guards(ctx, q, pins.Count, tuples)
+	return &Values{guards, tuples}, ok
 }
 
 // Guards returns what to invalidate for an index, and whether that is less than all of it.

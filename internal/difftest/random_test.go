@@ -149,7 +149,7 @@ func (tr *trial) write(table *table, kind func(*dice, *gorm.DB) apptest.Answer) 
 func rowsOf(t testing.TB, db *gorm.DB, query string) [][]driver.Value {
 	rows, err := db.Raw(query).Rows()
 	require.NoError(t, err)
-	values, err := rowset.Capture(rows, rowset.All)
+	values, err := rowset.Capture(rows)
 	require.NoError(t, err)
 	return values.Rows
 }

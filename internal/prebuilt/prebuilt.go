@@ -17,8 +17,12 @@ import (
 	"gorm.io/gorm/schema"
 )
 
-// Longer queries are built every time, which bounds the memory.
-const maxForm, maxValues = 512, 256
+// These bound the memory. Longer queries are built every time, and those with
+// many values compete for a few slots.
+const (
+	maxForm, maxValues   = 512, 10_000
+	manyValues, fewSlots = 256, 32
+)
 
 // Builder builds queries, and keeps a T for each text.
 type Builder[T any] struct {
@@ -52,8 +56,11 @@ func (b *Builder[T]) Build(db *gorm.DB) T {
 		callbacks.BuildQuerySQL(db)
 		return b.Lookup(stmt.SQL.String(), stmt.Schema)
 	}
-	dest := stmt.ReflectValue.Type()
-	slot := &b.known[xxh3.HashSeed(form, uint64(reflect.ValueOf(dest).Pointer()))%uint64(len(b.known))]
+	dest, slots := stmt.ReflectValue.Type(), b.known[fewSlots:]
+	if len(values) > manyValues {
+		slots = b.known[:fewSlots]
+	}
+	slot := &slots[xxh3.HashSeed(form, uint64(reflect.ValueOf(dest).Pointer()))%uint64(len(slots))]
 	if t := slot.Load(); t != nil && t.model == stmt.Schema && t.dest == dest && t.form == string(form) {
 		stmt.SQL.Grow(len(t.sql) + b.Room)
 		stmt.SQL.WriteString(t.sql)

@@ -88,7 +88,7 @@ func (w *Walker) page(ctx context.Context, index change.Index, last []driver.Val
 	if err != nil {
 		return nil, err
 	}
-	values, err := rowset.Capture(rows, rowset.All)
+	values, err := rowset.Capture(rows)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func NewReader(ctx context.Context, s *source.Source, version string, maxRows in
 	if err != nil {
 		return nil, err
 	}
-	values, err := rowset.Capture(rows, 1)
+	values, err := rowset.Capture(rows)
 	if err != nil {
 		return nil, err
 	}
@@ -216,7 +216,7 @@ func (r *run) query(ctx context.Context, sql string, args []any) (*rowset.Values
 	if err != nil {
 		return nil, err
 	}
-	return rowset.Capture(rows, rowset.All)
+	return rowset.Capture(rows)
 }
 
 // maxRows returns the most rows that one value's entry may hold.

@@ -43,7 +43,7 @@ func TestRowsBeforeAnErrorArePlayed(t *testing.T) {
 	sent := &rowset.Values{Columns: []string{"id"}, Types: []reflect.Type{reflect.TypeFor[int64]()}, Rows: [][]driver.Value{{int64(1)}}, Count: 1, Err: failure}
 	rows, err := player.Rows(sent, failure)
 	require.NoError(t, err)
-	got, err := rowset.Capture(rows, rowset.All)
+	got, err := rowset.Capture(rows)
 	require.ErrorIs(t, err, failure)
 	require.Equal(t, sent.Rows, got.Rows)
 }

@@ -26,28 +26,52 @@ type Values struct {
 	Next *Values
 }
 
-// All tells [Capture] to keep every row.
-const All = math.MaxInt
-
-// Capture reads and closes rows, keeping the first few. If they end in an
-// error, it returns those before it too.
-func Capture(rows *sql.Rows, keep int) (*Values, error) {
+// Capture reads and closes rows. If they end in an error, it returns those before it too.
+func Capture(rows *sql.Rows) (*Values, error) {
 	defer func() { _ = rows.Close() }()
 	types, err := rows.ColumnTypes()
 	if err != nil {
 		return nil, err
 	}
 	v := &Values{Columns: make([]string, len(types)), Types: make([]reflect.Type, len(types))}
-	scanned, targets := make([]any, len(types)), make([]any, len(types))
 	for i, t := range types {
-		v.Columns[i], v.Types[i], targets[i] = t.Name(), t.ScanType(), &scanned[i]
+		v.Columns[i], v.Types[i] = t.Name(), t.ScanType()
+	}
+	if err := v.read(rows, math.MaxInt); err != nil {
+		return nil, err
+	}
+	if rows.Err() == nil && rows.NextResultSet() {
+		v.Next, err = Capture(rows)
+		return v, err
+	}
+	v.Err = cmp.Or(rows.Err(), rows.Close())
+	return v, v.Err
+}
+
+// Skim is [Capture] for rows that no caller will see: it keeps the first few, and not their types.
+func Skim(rows *sql.Rows, keep int) (v *Values, err error) {
+	defer func() { _ = rows.Close() }()
+	v = new(Values)
+	if v.Columns, err = rows.Columns(); err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(v.read(rows, keep), rows.Err(), rows.Close()); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+func (v *Values) read(rows *sql.Rows, keep int) error {
+	scanned, targets := make([]any, len(v.Columns)), make([]any, len(v.Columns))
+	for i := range targets {
+		targets[i] = &scanned[i]
 	}
 	for ; rows.Next(); v.Count++ {
 		if v.Count >= keep {
 			continue
 		}
 		if err := rows.Scan(targets...); err != nil {
-			return nil, err
+			return err
 		}
 		row := make([]driver.Value, len(scanned))
 		for i, value := range scanned {
@@ -55,12 +79,7 @@ func Capture(rows *sql.Rows, keep int) (*Values, error) {
 		}
 		v.Rows = append(v.Rows, row)
 	}
-	if rows.Err() == nil && rows.NextResultSet() {
-		v.Next, err = Capture(rows, keep)
-		return v, err
-	}
-	v.Err = cmp.Or(rows.Err(), rows.Close())
-	return v, v.Err
+	return nil
 }
 
 // CutColumns removes the last n columns and returns them.
@@ -70,7 +89,7 @@ func (v *Values) CutColumns(n int) [][]driver.Value {
 	for i, row := range v.Rows {
 		v.Rows[i], cut[i] = row[:width], row[width:]
 	}
-	v.Columns, v.Types = v.Columns[:width], v.Types[:width]
+	v.Columns, v.Types = v.Columns[:width], v.Types[:min(width, len(v.Types))]
 	return cut
 }
 

@@ -3,7 +3,6 @@ package memstore
 import (
 	"hash/maphash"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 )
@@ -16,10 +15,8 @@ type fences struct {
 
 type fenceShard struct {
 	mu    sync.Mutex
-	byKey map[string]*fence
+	byKey map[string][]hold
 }
-
-type fence struct{ holds []hold }
 
 type hold struct {
 	writer   string
@@ -38,28 +35,21 @@ func (f *fences) lock(key string) *fenceShard {
 func (f *fences) hold(key, writer string, deadline time.Duration) {
 	s := f.lock(key)
 	defer s.mu.Unlock()
-	fc := s.byKey[key]
-	if fc == nil {
-		if s.byKey == nil {
-			s.byKey = make(map[string]*fence)
-		}
-		fc = new(fence)
-		s.byKey[strings.Clone(key)] = fc
+	if s.byKey == nil {
+		s.byKey = map[string][]hold{}
 	}
-	for i := range fc.holds {
-		if h := &fc.holds[i]; h.writer == writer {
-			h.deadline = max(h.deadline, deadline)
-			return
-		}
+	holds := s.byKey[key]
+	if i := slices.IndexFunc(holds, func(h hold) bool { return h.writer == writer }); i >= 0 {
+		holds[i].deadline = max(holds[i].deadline, deadline)
+	} else {
+		s.byKey[key] = append(holds, hold{writer, deadline})
 	}
-	fc.holds = append(fc.holds, hold{strings.Clone(writer), deadline})
 }
 
 func (f *fences) held(key string, now time.Duration) bool {
 	s := f.lock(key)
 	defer s.mu.Unlock()
-	fc := s.byKey[key]
-	return fc != nil && slices.ContainsFunc(fc.holds, func(h hold) bool { return now <= h.deadline })
+	return slices.ContainsFunc(s.byKey[key], func(h hold) bool { return now <= h.deadline })
 }
 
 func (f *fences) release(key, writer string) {
@@ -85,9 +75,9 @@ func (f *fences) sweep(now time.Duration) {
 
 // drop removes the holds that match, and the fence with its last hold.
 func (s *fenceShard) drop(key string, match func(hold) bool) {
-	if fc := s.byKey[key]; fc != nil {
-		if fc.holds = slices.DeleteFunc(fc.holds, match); len(fc.holds) == 0 {
-			delete(s.byKey, key)
-		}
+	if holds := slices.DeleteFunc(s.byKey[key], match); len(holds) > 0 {
+		s.byKey[key] = holds
+	} else {
+		delete(s.byKey, key)
 	}
 }
