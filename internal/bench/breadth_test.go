@@ -184,6 +184,7 @@ func BenchmarkWrites(b *testing.B) {
 func BenchmarkServers(b *testing.B) {
 	compare := func(b *testing.B, plain, cached app) {
 		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, plain, cached)...) })
+		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, each(byKey, plain, cached)...) })
 		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, plain, cached)...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
 		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })

@@ -94,8 +94,18 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	if len(ops) == 0 {
 		return s.currentID(ctx)
 	}
-	v := s.view.Load()
-	err := lane.Each(s.plan(v, ops), func(p part) error {
+	v, send := s.view.Load(), s.send
+	if mayJoin(ops) {
+		send = s.sendTogether
+	}
+	if err := send(ctx, v, ops); err != nil {
+		return "", err
+	}
+	return v.id, nil
+}
+
+func (s *Store) send(ctx context.Context, v *view, ops []store.Op) error {
+	return lane.Each(s.plan(v, ops), func(p part) error {
 		return p.node.call(ctx, func(c *conn) error {
 			if err := s.verify(p.node, c, v); err != nil {
 				return err
@@ -103,10 +113,6 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 			return c.run(p.ops)
 		})
 	})
-	if err != nil {
-		return "", err
-	}
-	return v.id, nil
 }
 
 func (s *Store) awaitSurvey(ctx context.Context) error {

@@ -43,9 +43,13 @@ func (n *node) call(ctx context.Context, use func(*conn) error) error {
 	return n.try(ctx, use)
 }
 
-// try lends a connection to use, and records whether the server answered.
+// try lends a connection to use.
 func (n *node) try(ctx context.Context, use func(*conn) error) error {
-	err := n.lend(ctx, use)
+	return n.note(n.lend(ctx, use))
+}
+
+// note records whether the server answered, and describes any error.
+func (n *node) note(err error) error {
 	if unanswered(err) {
 		n.failures.Add(1)
 		return fmt.Errorf("memcachestore: %s: %w: %w", n.addr, store.ErrNodeDown, err)

@@ -19,12 +19,13 @@ import (
 // of date.
 type view struct {
 	id      string
-	servers []string // each node's server id; "" if never learned
-	shares  []int    // nodes in the order of their server ids
+	servers []string  // each node's server id; "" if never learned
+	shares  []int     // nodes in the order of their server ids
+	convoys []convoys // one for each node
 }
 
 func newView(servers []string) *view {
-	v := &view{servers: servers}
+	v := &view{servers: servers, convoys: make([]convoys, len(servers))}
 	for n := range servers {
 		v.shares = append(v.shares, n)
 	}

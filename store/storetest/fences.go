@@ -45,6 +45,24 @@ func testOverlappingHolders(s *suite) {
 	}
 }
 
+// testRuns sends what a store may merge, as a writer does, and what it must not.
+func testRuns(s *suite) {
+	f, g, h := s.key("", "f"), s.key("", "g"), s.key("other", "h")
+	a, b, c := s.key("", "a"), s.key("", "b"), s.key("other", "c")
+	s.do(set(a, "v", long), set(b, "v", long), set(c, "v", long))
+	s.do(hold(f, "w1", long), hold(g, "w1", long), hold(h, "w1", long), hold(h, "w2", long), del(a), del(b), del(c))
+	for _, op := range s.do(get(a), get(b), get(c)) {
+		s.wantAbsent(op)
+	}
+	for _, op := range s.do(held(f), held(g), held(h)) {
+		s.wantHeld(op, true, "after a run of Holds")
+	}
+	ops := s.do(release(f, "w1"), release(g, "w1"), release(h, "w1"), held(f), held(g), held(h))
+	s.wantReleased(ops[3], "after a run of Releases")
+	s.wantReleased(ops[4], "after a run of Releases")
+	s.wantHeld(ops[5], true, "after one of two writers released")
+}
+
 func testConcurrentHolders(s *suite) {
 	f := s.key("", "f")
 	var wg sync.WaitGroup

@@ -59,6 +59,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store, options ...Option) {
 		{"CallersGetTheirOwnAnswers", testConcurrentCallers},
 		{"HoldAndRelease", testHoldAndRelease},
 		{"OverlappingHolders", testOverlappingHolders},
+		{"RunsOfOneKind", testRuns},
 		{"ConcurrentHolders", testConcurrentHolders},
 		{"IDIsStable", testID},
 		{"Deadline", testDeadline},
