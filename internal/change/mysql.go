@@ -5,24 +5,88 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// MySQL has no RETURNING, so rows are read beside the write. The reads lock: a
-// plain one would see the transaction's snapshot, or fix it early. They go by
-// key, so that they lock only what the write does.
+// MySQL has no RETURNING, so rows are read beside the write. The reads lock: under
+// REPEATABLE READ a plain one would see the transaction's snapshot, or fix it early.
+// They go by key, so that they lock only what the write does.
 const (
 	byPrimaryKey = " FORCE INDEX (PRIMARY)"
 	exclusive    = " FOR UPDATE"
 	shared       = " LOCK IN SHARE MODE"
+	unlocked     = ""
 )
 
-// lockThenWrite reads the rows of an UPDATE or DELETE before it, and again after if they may move.
-func (o *Observer) lockThenWrite(ctx context.Context) (Reply, *sighting, error) {
-	before, complete, err := o.lockAffected(ctx)
+// keyed is the values to which a write's WHERE clause confines a unique key.
+type keyed struct {
+	columns []*catalog.Column
+	values  []any
+	count   int
+	// filtered is set if it has other conditions too.
+	filtered bool
+}
+
+func (o *Observer) pinnedKey() *keyed {
+	for _, key := range append([][]*catalog.Column{o.Table.PrimaryKey}, o.Table.UniqueKeys...) {
+		if len(key) == 0 || slices.Contains(key, nil) {
+			continue
+		}
+		pins, ok := o.Table.Pin(o.Write.Where, key, MaxRows)
+		var values []any
+		for i := 0; ok && i < pins.Count*len(key); i++ {
+			operand := pins.Operand(i/len(key), i%len(key))
+			values, ok = append(values, operand.Value(o.Args)), operand.Kind != sqltext.Null
+		}
+		if ok {
+			return &keyed{key, values, pins.Count, len(pins.Conditions) < len(o.Write.Where)}
+		}
+	}
+	return nil
+}
+
+// readAround follows an UPDATE or DELETE. Under READ COMMITTED such a write keeps
+// no lock on a row that fails its other conditions, as in optimistic locking,
+// whereas a locking read by key would.
+func (o *Observer) readAround(ctx context.Context) (Reply, *sighting, error) {
+	key := o.pinnedKey()
+	if key == nil || !key.filtered || !o.likelyReadsCommitted(ctx) {
+		return o.lockThenWrite(ctx, key)
+	}
+	if o.Write.Op == sqltext.Update && !slices.ContainsFunc(o.Indexes, o.mayMove) && !o.mayMove(Index{Columns: key.columns}) {
+		return o.writeThenRead(ctx, key)
+	}
+	if o.Write.Repeatable {
+		matching, _, err := o.read(ctx, "", o.where(o.Write.Where), unlocked)
+		if err != nil {
+			return Reply{}, nil, err
+		} else if len(matching) == key.count {
+			return o.lockThenWrite(ctx, key)
+		}
+	}
+	reply, err := o.On(ctx, o.Pool)
+	return reply, nil, err
+}
+
+// writeThenRead follows an UPDATE that moves no row. At any isolation level a
+// transaction sees the rows that it has changed.
+func (o *Observer) writeThenRead(ctx context.Context, key *keyed) (Reply, *sighting, error) {
+	reply, err := o.On(ctx, o.Pool)
+	if err != nil || reply.affected() == 0 {
+		return reply, nil, err
+	}
+	after, ok, err := o.readByKey(ctx, key.columns, key.values, unlocked)
+	if !ok || reply.affected() > len(after) {
+		return reply, nil, err
+	}
+	return reply, &sighting{after: after}, nil
+}
+
+// lockThenWrite reads the rows before the write, and again after it if they may move.
+func (o *Observer) lockThenWrite(ctx context.Context, pinned *keyed) (Reply, *sighting, error) {
+	before, complete, err := o.lockAffected(ctx, pinned)
 	if err != nil {
 		return Reply{}, nil, err
 	}
@@ -51,25 +115,12 @@ func (o *Observer) lockThenWrite(ctx context.Context) (Reply, *sighting, error) 
 }
 
 // lockAffected returns at least the rows that the write will change, if it can.
-func (o *Observer) lockAffected(ctx context.Context) (rows []row, complete bool, err error) {
+func (o *Observer) lockAffected(ctx context.Context, key *keyed) (rows []row, complete bool, err error) {
 	w := o.Write
-	for _, key := range append([][]*catalog.Column{o.Table.PrimaryKey}, o.Table.UniqueKeys...) {
-		if len(key) == 0 || slices.Contains(key, nil) {
-			continue
+	if key != nil {
+		if rows, complete, err = o.readByKey(ctx, key.columns, key.values, exclusive); complete && len(rows) != key.count {
+			complete, err = o.locksGaps(ctx)
 		}
-		pins, ok := o.Table.Pin(w.Where, key, MaxRows)
-		var values []any
-		for i := 0; ok && i < pins.Count*len(key); i++ {
-			operand := pins.Operand(i/len(key), i%len(key))
-			values, ok = append(values, operand.Value(o.Args)), operand.Kind != sqltext.Null
-		}
-		if !ok {
-			continue
-		}
-		if rows, ok, err = o.readByKey(ctx, key, values, exclusive); !ok || len(rows) == pins.Count {
-			return rows, ok, err
-		}
-		complete, err = o.locksGaps(ctx)
 		return rows, complete, err
 	}
 	if !w.Repeatable || w.Limited {
@@ -120,54 +171,17 @@ func (o *Observer) locksGaps(ctx context.Context) (bool, error) {
 	}
 	var locks bool
 	err := o.Tx.QueryRowContext(ctx, "SELECT "+variable+" NOT LIKE 'READ-%'").Scan(&locks)
+	if err == nil {
+		o.UsuallyLocksGaps.Store(&locks)
+	}
 	return locks, err
 }
 
-// insertThenRead reads the rows of an INSERT after it. Locking an upsert's rows
-// first would deadlock, so their old values stay unknown.
-func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error) {
-	reply, err := o.On(ctx, o.Pool)
-	w, n := o.Write, reply.affected()
-	if err != nil || n <= 0 || len(w.Values) == 0 {
-		return reply, nil, err
+// likelyReadsCommitted goes by the last answer of any connection, to spare a query.
+func (o *Observer) likelyReadsCommitted(ctx context.Context) bool {
+	if usually := o.UsuallyLocksGaps.Load(); usually != nil && o.Isolation == sql.LevelDefault {
+		return !*usually
 	}
-	tuples := len(w.Values) / len(w.Columns)
-	firstID, _ := reply.Result.LastInsertId()
-	allNew := !w.OnConflict || tuples == 1 && n == 1 && firstID > 0 || len(o.Table.UniqueKeys) == 0
-	var (
-		after []row
-		ok    bool
-	)
-	if key, values := o.insertedKey(); o.generatesKey() && allNew && n <= MaxRows {
-		tuples = n
-		after, ok, err = o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) {
-			b.Names(o.Table.PrimaryKey[0].Name).Text(" IN (")
-			for i := range n {
-				b.Comma(i).Text(strconv.FormatUint(uint64(firstID), 10), "+", strconv.Itoa(i), "*@@auto_increment_increment")
-			}
-			b.Text(")")
-		}, shared)
-	} else if key != nil {
-		after, ok, err = o.readByKey(ctx, key, values, shared)
-	}
-	if !ok || len(after) != tuples {
-		return reply, nil, err
-	}
-	// An insert counts as one affected row, and an update as two.
-	return reply, &sighting{after: after, moves: (tuples > 1 || n > 1) && (!o.generatesKey() || !allNew)}, nil
-}
-
-// insertedKey returns a unique key that finds each row that the INSERT touched, and its values.
-// An upsert hits a row through the primary key first, and then through any other.
-func (o *Observer) insertedKey() ([]*catalog.Column, []any) {
-	keys := [][]*catalog.Column{o.Table.PrimaryKey}
-	if !o.Write.OnConflict || len(o.Table.UniqueKeys) == 1 && (o.generatesKey() || len(o.Table.PrimaryKey) == 0) {
-		keys = append(keys, o.Table.UniqueKeys...)
-	}
-	for _, key := range keys {
-		if values, ok := o.supplied(key); ok {
-			return key, values
-		}
-	}
-	return nil, nil
+	locks, err := o.locksGaps(ctx)
+	return err == nil && !locks // the write will meet the error too
 }

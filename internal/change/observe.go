@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"gorm.io/gorm"
 
@@ -27,6 +28,8 @@ type Observer struct {
 	// Pool runs the write itself, perhaps prepared; Tx runs the reads around it.
 	Pool, Tx  gorm.ConnPool
 	Isolation sql.IsolationLevel
+	// UsuallyLocksGaps remembers that of MySQL's default isolation level, between writes.
+	UsuallyLocksGaps *atomic.Pointer[bool]
 	// CanReturn is set if the dialector allows RETURNING.
 	CanReturn bool
 
@@ -69,7 +72,7 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 	case mysql && w.Op == sqltext.Insert:
 		observe = o.insertThenRead
 	case mysql:
-		observe = o.lockThenWrite
+		observe = o.readAround
 	}
 	if observe == nil {
 		return o.runBlind(ctx, whole)

@@ -43,7 +43,8 @@ type Database struct {
 	// poolInTransaction is set after a raw BEGIN on the pool itself.
 	poolInTransaction atomic.Bool
 	// indexes remembers how the index names of a table resolve.
-	indexes atomic.Pointer[resolvedIndexes]
+	indexes   atomic.Pointer[resolvedIndexes]
+	locksGaps atomic.Pointer[bool]
 }
 
 type resolvedIndexes struct {

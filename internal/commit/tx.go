@@ -127,7 +127,7 @@ func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call,
 	observer := change.Observer{
 		Call: call, Session: &t.catalog.Session, Table: reach.Direct, Retouched: reach.Retouched,
 		Indexes: d.Indexes(reach.Direct, declared), Declared: declared,
-		Pool: pool, Tx: t.ConnPool, Isolation: t.isolation, CanReturn: d.CanReturn,
+		Pool: pool, Tx: t.ConnPool, Isolation: t.isolation, UsuallyLocksGaps: &d.locksGaps, CanReturn: d.CanReturn,
 	}
 	reply, changed, err := observer.Run(ctx)
 	if changed != nil {
