@@ -109,6 +109,9 @@ var reads = []struct {
 		id := anyTeam(r)
 		return db.First(&Seat{TeamID: id, UserID: id}).Error
 	}},
+	{"IN of 100 ids", func(db *gorm.DB, r *rand.Rand) error {
+		return db.Where("id IN ?", someIDs(r, 100)).Find(new([]User)).Error
+	}},
 	{"10 ids", byIDs(10)}, {"1000 ids", byIDs(1000)}, {"10000 ids", byIDs(10_000)},
 }
 

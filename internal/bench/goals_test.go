@@ -2,6 +2,7 @@ package bench
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -38,7 +39,7 @@ var sameIDs = someIDs(rand.New(rand.NewPCG(1, 1)), 100)
 func bySameIDs(db *gorm.DB, _ *rand.Rand) error { return db.Find(new([]User), sameIDs).Error }
 
 func update(db *gorm.DB, r *rand.Rand) error {
-	return db.Model(&User{ID: anyID(r)}).Update("logins", r.Int64N(1000)).Error
+	return app{DB: db}.write(anyID(r), r)
 }
 
 func uncached(db *gorm.DB, r *rand.Rand) error {
@@ -57,17 +58,32 @@ var zipf = func() (weights []float64) {
 }()
 
 // mixed is 95% reads and 5% updates by key.
-func mixed(db *gorm.DB, r *rand.Rand) error {
-	id := int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
-	if r.IntN(100) < 5 {
-		return db.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
+func mixed(read, write func(id int64, r *rand.Rand) error) operation {
+	return func(r *rand.Rand) error {
+		id := int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
+		if r.IntN(100) < 5 {
+			return write(id, r)
+		}
+		return read(id, r)
 	}
-	return db.First(new(User), id).Error
 }
 
-func raceMixed(b *testing.B, plain, cached app) {
+func (a app) read(id int64, _ *rand.Rand) error { return a.First(new(User), id).Error }
+
+func (a app) write(id int64, r *rand.Rand) error {
+	return a.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
+}
+
+// idealMixed is a cache that costs nothing: a hit is GORM's no-op, and each write causes one miss.
+func idealMixed(plain, floor app) contender {
+	return contender{"ideal", mixed(floor.read, func(id int64, r *rand.Rand) error {
+		return errors.Join(plain.write(id, r), plain.read(id, r))
+	})}
+}
+
+func raceMixed(b *testing.B, plain, cached app, others ...contender) {
 	hits, spared := cached.warm(b).hitRate(0), cached.hitRate(1)
-	race(b, 16, each(mixed, plain, cached)...)
+	race(b, 16, append([]contender{{plain.name, mixed(plain.read, plain.write)}, {cached.name, mixed(cached.read, cached.write)}}, others...)...)
 	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits, and %.1f%% sent no query\n", b.Name()[len("Benchmark"):], cached.name, 100*hits(), 100*spared())
 }
 
@@ -78,12 +94,25 @@ func noOp(b *testing.B) app {
 	return app{DB: db, name: "no-op"}
 }
 
-// cacheAside is what people write by hand: a go-redis GET and JSON.
-func cacheAside(b *testing.B) contender {
+func goRedis(b *testing.B) *redis.Client {
 	options, err := redis.ParseURL(address(b, "KASKET_REDIS"))
 	require.NoError(b, err)
-	client, ctx := redis.NewClient(options), b.Context()
+	client := redis.NewClient(options)
 	b.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// idealUpdate adds to a plain update only the two round trips that the protocol needs.
+func idealUpdate(b *testing.B, plain app) contender {
+	client := goRedis(b)
+	return contender{"ideal", func(r *rand.Rand) error {
+		return errors.Join(client.Ping(b.Context()).Err(), update(plain.DB, r), client.Ping(b.Context()).Err())
+	}}
+}
+
+// cacheAside is what people write by hand: a go-redis GET and JSON.
+func cacheAside(b *testing.B) contender {
+	client, ctx := goRedis(b), b.Context()
 	for id := int64(1); id <= rows; id++ {
 		user := newUser(id)
 		user.ID, user.CreatedAt, user.UpdatedAt = id, time.Now(), time.Now()
@@ -119,7 +148,7 @@ func BenchmarkGoals(b *testing.B) {
 			race(b, 1, each(uncached, app{DB: same, name: plain.name}, cached)...)
 		})
 		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
-		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, idealMixed(plain, floor)) })
 	})
 	b.Run("Redis", func(b *testing.B) {
 		cached, aside := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{Store: openRedis(b)}).warm(b), cacheAside(b)
@@ -128,7 +157,7 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
 		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
-		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
+		b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...) })
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
 	})
 }
