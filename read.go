@@ -105,10 +105,12 @@ func (c *Cache) serve(db *gorm.DB, s *statement, args []any, how delivery) (answ
 
 // release gives the read back to its pool, with room for the next one's rows.
 func (r *read) release() {
+	const mostKept = 256
 	rows := r.Result.Rows
-	clear(rows)
-	*r = read{}
-	r.Result.Rows = rows[:0]
+	if *r = (read{}); cap(rows) <= mostKept {
+		clear(rows[:cap(rows)]) // they would keep entries alive
+		r.Result.Rows = rows[:0]
+	}
 	reads.Put(r)
 }
 

@@ -2,12 +2,13 @@ package memcachestore
 
 import (
 	"context"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/store/internal/yield"
 )
 
 // gomemcache cannot pipeline, so concurrent reads share a request instead.
@@ -17,11 +18,14 @@ const (
 	// maxJoining is an entry and its two tokens.
 	maxJoining = 3
 	maxConvoy  = 64 * maxJoining
+	// leastTime is what a reader must have left to try again without its leader.
+	leastTime = 10 * time.Millisecond
 )
 
 // convoys gathers the reads of one node under one view.
 type convoys struct {
 	readers atomic.Int64
+	turn    yield.Yielder
 
 	mu sync.Mutex
 	// open may be joined until it is sent, so nobody gets an answer from before their call.
@@ -42,8 +46,8 @@ func mayJoin(ops []store.Op) bool {
 	})
 }
 
-// sendTogether is send for ops that may join a convoy. It never waits for
-// others to come: it only lets those that are ready to run go first.
+// sendTogether is send for ops that may join a convoy. Only its
+// leader's failure counts against the node, since one request has failed.
 func (s *Store) sendTogether(ctx context.Context, v *view, ops []store.Op) error {
 	n := v.route(ops[0].Key)
 	cs := &v.convoys[n]
@@ -53,7 +57,7 @@ func (s *Store) sendTogether(ctx context.Context, v *view, ops []store.Op) error
 	}
 	c, at := cs.join(ops)
 	if at == 0 {
-		runtime.Gosched()
+		cs.turn.Yield()
 		cs.shut(c)
 		c.err = s.send(ctx, v, c.ops)
 		c.abandoned = c.err != nil && ctx.Err() != nil
@@ -62,10 +66,10 @@ func (s *Store) sendTogether(ctx context.Context, v *view, ops []store.Op) error
 		select {
 		case <-c.done:
 		case <-ctx.Done():
-			return s.nodes[n].note(ctx.Err())
+			return s.nodes[n].describe(ctx.Err())
 		}
-		if c.abandoned {
-			return s.send(ctx, v, ops)
+		if deadline, bounded := ctx.Deadline(); c.abandoned && (!bounded || time.Until(deadline) > leastTime) {
+			return s.sendTogether(ctx, v, ops)
 		}
 	}
 	copy(ops, c.ops[at:])

@@ -43,24 +43,25 @@ func (n *node) call(ctx context.Context, use func(*conn) error) error {
 	return n.try(ctx, use)
 }
 
-// try lends a connection to use.
+// try lends a connection to use, and records whether the server answered.
 func (n *node) try(ctx context.Context, use func(*conn) error) error {
-	return n.note(n.lend(ctx, use))
-}
-
-// note records whether the server answered, and describes any error.
-func (n *node) note(err error) error {
+	err := n.lend(ctx, use)
 	if unanswered(err) {
 		n.failures.Add(1)
-		return fmt.Errorf("memcachestore: %s: %w: %w", n.addr, store.ErrNodeDown, err)
-	}
-	if !errors.Is(err, context.Canceled) {
+	} else if !errors.Is(err, context.Canceled) {
 		n.failures.Store(0)
 	}
-	if err != nil {
-		return fmt.Errorf("memcachestore: %s: %w", n.addr, err)
+	return n.describe(err)
+}
+
+func (n *node) describe(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case unanswered(err):
+		return fmt.Errorf("memcachestore: %s: %w: %w", n.addr, store.ErrNodeDown, err)
 	}
-	return nil
+	return fmt.Errorf("memcachestore: %s: %w", n.addr, err)
 }
 
 func unanswered(err error) bool {

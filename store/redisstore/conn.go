@@ -6,13 +6,14 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/rueidis"
+
+	"github.com/kasket-go/kasket/store/internal/yield"
 )
 
 const (
@@ -127,6 +128,7 @@ func (c *conn) close() {
 type socket struct {
 	net.Conn
 	mode mode
+	turn yield.Yielder
 	once sync.Once
 	done chan struct{}
 }
@@ -135,7 +137,7 @@ type socket struct {
 // that they share the next system call. rueidis alone sends them almost one by one.
 func (s *socket) Write(p []byte) (int, error) {
 	if s.mode == pipelined {
-		runtime.Gosched()
+		s.turn.Yield()
 	}
 	return s.Conn.Write(p)
 }
