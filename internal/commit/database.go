@@ -45,6 +45,7 @@ type Database struct {
 	// indexes remembers how the index names of a table resolve.
 	indexes   atomic.Pointer[resolvedIndexes]
 	locksGaps atomic.Pointer[bool]
+	late      lateCommits
 }
 
 type resolvedIndexes struct {

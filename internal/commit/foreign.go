@@ -102,7 +102,7 @@ func (d *Database) unseen(ctx context.Context, tx gorm.ConnPool) (*foreign, erro
 	if db, ok := d.Pool.(*sql.DB); !ok || db.Stats().MaxOpenConnections != 1 {
 		_ = d.Ready(limited, nil, control.Now(), source.Current) // a table that it lacks counts as every table
 	}
-	// database/sql closes a transaction's statements once its commit has been answered.
+	// database/sql closes a transaction's statements once its commit has returned.
 	probe, err := tx.PrepareContext(ctx, fmt.Sprintf("SELECT %d", rand.Int32()))
 	if err != nil {
 		return nil, err
@@ -113,7 +113,12 @@ func (d *Database) unseen(ctx context.Context, tx gorm.ConnPool) (*foreign, erro
 		f = &foreign{hold: d.newHold(true)}
 		d.open[tx] = f
 		d.Locking.Add(1)
-		d.Tasks.Go(func(ctx context.Context) { d.watch(ctx, tx, f, endOf(tx, probe)) })
+		d.Tasks.Go(func(ctx context.Context) {
+			d.watch(ctx, tx, f, endOf(tx, probe))
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			d.expireAgain(f.changes)
+		})
 	}
 	return f, nil
 }
@@ -127,7 +132,7 @@ func endOf(tx gorm.ConnPool, probe *sql.Stmt) func() bool {
 		if _, err := probe.ExecContext(cancelled); !errors.Is(err, context.Canceled) {
 			return true
 		}
-		// A commit that broke its connection leaves the statement open.
+		// A commit that fails with driver.ErrBadConn leaves the statement open.
 		if tx, ok := tx.(gorm.Tx); ok && doneAt == 0 && errors.Is(tx.StmtContext(context.Background(), new(sql.Stmt)).Close(), sql.ErrTxDone) {
 			doneAt = control.Now()
 		}
@@ -141,11 +146,11 @@ func (d *Database) watch(ctx context.Context, base gorm.ConnPool, f *foreign, en
 			return
 		}
 	}
-	d.close(ctx, base, f, nil)
+	d.close(ctx, base, f, nil, true)
 }
 
 // close ends a foreign transaction, unless that has been done.
-func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, conn gorm.ConnPool) (safeAt control.Instant) {
+func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, conn gorm.ConnPool, definite bool) (safeAt control.Instant) {
 	d.mu.Lock()
 	open := d.open[base] == f
 	if open {
@@ -164,7 +169,7 @@ func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, co
 		// Polls may have run inside the transaction.
 		_ = d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, control.Now()) })
 	}
-	return f.end(ctx, conn, true)
+	return f.end(ctx, conn, definite)
 }
 
 // manual returns the raw transaction that is open on a connection or pool, or that s opens.
@@ -209,7 +214,7 @@ func (d *Database) runManual(ctx context.Context, f *foreign, pool gorm.ConnPool
 	f.mu.Unlock()
 	// SQLite's transaction goes on after a failed COMMIT.
 	if failed || ends && (err == nil || d.Server != sqltext.SQLite) {
-		sleepUntil(d.close(context.WithoutCancel(ctx), base, f, connectionOf(base)))
+		sleepUntil(d.close(context.WithoutCancel(ctx), base, f, connectionOf(base), answered(ctx, base, err)))
 		if again {
 			d.manual(base, &sqltext.Statement{Transaction: sqltext.AutocommitOff}).again = true
 		}

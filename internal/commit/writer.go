@@ -221,6 +221,8 @@ func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) 
 	if definite {
 		w.catchUp(ctx, view)
 		w.release(ctx)
+	} else {
+		w.blockUnfenced(view)
 	}
 	if view.Expired(committed) || len(w.uncovered(view)) > 0 || w.hasRevoked() || w.mustTell() {
 		ctx, cancel := context.WithTimeout(ctx, source.Patience)
@@ -245,6 +247,19 @@ func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) 
 		}
 	}
 	return safeAt
+}
+
+// blockUnfenced stands in for the fences that a commit on its way does not have.
+// A process that is alone would claim such a table, and fill it at once.
+func (w *writer) blockUnfenced(view *control.View) {
+	if w.changes.Anything {
+		time.AfterFunc(guard.FenceTime, w.Block(source.AllTables))
+	}
+	for name := range w.touched(view) {
+		if w.progress(name).owner == "" {
+			time.AfterFunc(guard.FenceTime, w.Block(name))
+		}
+	}
 }
 
 func (w *writer) hasRevoked() bool {
