@@ -72,6 +72,14 @@ func TestAnUpdatedAtTriggerLeavesOtherRowsCached(t *testing.T) {
 	})
 }
 
+func TestATriggerThatUpdatesARowInsteadOfDeletingIt(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := newBlog(t, d)
+		run(a, "CREATE TRIGGER keep BEFORE DELETE ON posts BEGIN UPDATE posts SET title = 'gone' WHERE id = OLD.id; SELECT RAISE(IGNORE); END")
+		stays(a, func() { a.Must(a.DB.Delete(&m.Post{ID: 1})) }, blogOne, nil)
+	}, testenv.SQLite)
+}
+
 func TestTriggersThatChangeIndexedColumnsAndOtherTables(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := seedPosts(apptest.New(t, d, &m.Post{}, &m.Comment{}, &m.Country{}))
@@ -213,6 +221,23 @@ func TestRestatingAKeyOrDeletingNothingSetsOffNoCascade(t *testing.T) {
 		}, blogOne, append([]read{comments(1)}, blogTwo...))
 		stays(a, func() { a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 50, Slug: "p1"})) }, append([]read{comments(1)}, blogOne...), nil)
 	})
+}
+
+// Under MySQL's collations the stored key may be spelled differently, and so change.
+func TestRestatingATextKeySetsOffNoCascade(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := apptest.Open(t, d, nil).Use(kasket.Config{}, kasket.Table("towns"))
+		run(a, "CREATE TABLE regions (code text PRIMARY KEY, name text)", "INSERT INTO regions VALUES ('a', '')",
+			"CREATE TABLE towns (id bigint PRIMARY KEY, code text REFERENCES regions ON UPDATE CASCADE)", "INSERT INTO towns VALUES (1, 'a')")
+		town := []read{apptest.Into(func(db *gorm.DB, code *string) *gorm.DB {
+			return db.Raw("SELECT code FROM towns WHERE id = 1").Scan(code)
+		})}
+		recode := func(code string) func() {
+			return func() { a.Must(a.DB.Exec("UPDATE regions SET code = ?, name = 'A' WHERE code = ?", code, "a")) }
+		}
+		stays(a, recode("a"), nil, town)
+		stays(a, recode("b"), town, nil)
+	}, testenv.Postgres, testenv.SQLite)
 }
 
 func TestFunctionsThatWriteBehindADefaultOrOnTheirOwnPath(t *testing.T) {

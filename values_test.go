@@ -2,6 +2,7 @@ package kasket_test
 
 import (
 	"database/sql"
+	"database/sql/driver"
 	"strings"
 	"testing"
 	"time"
@@ -183,4 +184,23 @@ func TestAPartialUniqueIndexMayHoldSeveralRows(t *testing.T) {
 		a.Miss(apptest.Find[m.Post]("slug = ?", "p1"))
 		require.EqualValues(t, 3, a.DB.Find(&[]m.Post{}, "slug = ?", "p1").RowsAffected)
 	}, testenv.SQLite, testenv.Postgres)
+}
+
+// snowflake has a Value that database/sql itself would refuse.
+type snowflake uint64
+
+func (s snowflake) Value() (driver.Value, error) { return uint64(s), nil }
+
+func TestKeysWhoseValueIsUnsigned(t *testing.T) {
+	type Crate struct {
+		ID    snowflake
+		Shelf int64 `kasket:"index"`
+	}
+	on(t, func(t *testing.T, d database) {
+		a := apptest.New(t, d, &Crate{})
+		a.Must(a.Plain.Create(&Crate{3, 9}))
+		shelf, third := apptest.Find[Crate]("shelf = ?", 1), apptest.First[Crate]("id = ?", snowflake(3))
+		stays(a, func() { a.Must(a.DB.Create(&[]Crate{{1, 1}, {2, 2}})) }, []read{shelf}, []read{third})
+		stays(a, func() { a.Must(a.DB.Save(&[]Crate{{1, 2}})) }, []read{shelf}, []read{third})
+	}, testenv.Postgres, testenv.MySQL, testenv.MariaDB)
 }

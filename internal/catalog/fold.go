@@ -35,6 +35,14 @@ func Plain(arg any) (driver.Value, bool) {
 		}
 	}
 	value, err := driver.DefaultParameterConverter.ConvertValue(arg)
+	if valuer, ok := arg.(driver.Valuer); ok && err != nil {
+		// database/sql refuses a uint64 here, but pgx and MySQL's driver take it.
+		if value, err := valuer.Value(); err == nil {
+			if n, ok := value.(uint64); ok {
+				return Plain(n)
+			}
+		}
+	}
 	return value, err == nil
 }
 
@@ -77,6 +85,18 @@ func (c *Column) Fold(ctx context.Context, q Querier, dst []byte, value driver.V
 // Sorts reports whether folded values compare as the database sorts them.
 func (c *Column) Sorts() bool {
 	return c.equality == integer || c.equality == uuid && !c.session.MariaDB
+}
+
+// Restates reports whether assigning value, from [Plain], changes nothing in a
+// row where the column equals it. Most collations would let the spelling change.
+func (c *Column) Restates(value driver.Value) bool {
+	switch value.(type) {
+	case int64:
+		return c.equality == integer
+	case string:
+		return c.equality == uuid || c.equality == exact && c.session.Server != sqltext.MySQL
+	}
+	return false
 }
 
 // Distinguishes reports whether Fold tells any values apart.

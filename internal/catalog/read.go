@@ -147,6 +147,9 @@ func (c *Catalog) addChild(d *draft, row []string) {
 	}
 }
 
+// abandonsRow matches what keeps a write from reporting a row that it or a trigger has changed.
+var abandonsRow = regexp.MustCompile(`(?is)\braise\b.*\bignore\b`)
+
 func (c *Catalog) addTrigger(d *draft, row []string) {
 	events, before, body := sqltext.OpNamed(row[0]), row[1] == "BEFORE", row[2]
 	if row[0] == "DEFAULT" {
@@ -154,6 +157,7 @@ func (c *Catalog) addTrigger(d *draft, row []string) {
 	}
 	if c.Server == sqltext.SQLite {
 		events, body = sqltext.SplitTrigger(c.Dialect, body)
+		d.Coarse = d.Coarse || abandonsRow.MatchString(body)
 	}
 	d.Rewrites = d.Rewrites || before && events&sqltext.Update != 0
 	d.triggers = append(d.triggers, trigger{events, c.scanLater(body)})

@@ -3,7 +3,6 @@ package change
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"slices"
 
 	"gorm.io/gorm"
@@ -32,7 +31,7 @@ type Reply struct {
 }
 
 // DropRestatements forgets that an UPDATE assigns a column if WHERE pins it to the
-// same integer, as Updates does with the key of a struct. Otherwise it would seem
+// same value, as Updates does with the key of a struct. Otherwise it would seem
 // to move the row, and to set off ON UPDATE CASCADE.
 func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *catalog.Catalog) {
 	if c.Write == nil || c.Params != len(c.Args) {
@@ -45,10 +44,10 @@ func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *cata
 		given, assigned := c.Write.Given[pin.Columns[0]]
 		to, _ := catalog.Plain(given.Value(c.Args))
 		from, _ := catalog.Plain(pin.Values[0].Value(c.Args))
-		if n, isInteger := to.(int64); !assigned || !isInteger || from != driver.Value(n) {
+		if _, isBytes := to.([]byte); !assigned || isBytes || from != to {
 			continue
 		}
-		if t, _ := cat.Resolve(ctx, tx, c.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Sorts() {
+		if t, _ := cat.Resolve(ctx, tx, c.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Restates(to) {
 			s, w := *c.Statement, *c.Write
 			w.Assigned = slices.DeleteFunc(slices.Clone(w.Assigned), func(name string) bool { return name == pin.Columns[0] })
 			s.Write, s.Targets = &w, []sqltext.Target{{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}}

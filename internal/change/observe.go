@@ -235,8 +235,8 @@ func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
 	if !c.AutoIncrement || operand.Kind == sqltext.Expression {
 		return false
 	}
-	value, _ := catalog.Plain(operand.Value(o.Args))
-	return value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0))
+	value, ok := catalog.Plain(operand.Value(o.Args))
+	return ok && (value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0)))
 }
 
 // generatesKey reports whether the database picks the primary key of every inserted row.
