@@ -130,6 +130,15 @@ func TestColumnsKeepsTheOthersOutOfTheStore(t *testing.T) {
 		a.Miss(selecting("id, credits", 1), selecting("subdomain", "subdomain = ?", "acme"))
 		a.Bypass("outside Columns", apptest.First[m.Account](1), selecting("id, name", 1), selecting("upper(name) AS subdomain", 1),
 			selecting("credits AS name, name", 1), selecting("accounts.*", 1), selecting("id", "id = 1 AND name = ?", "top secret"))
+		if d.Kind == testenv.Postgres {
+			distinct := func(list string) read {
+				return apptest.Into(func(db *gorm.DB, accounts *[]m.Account) *gorm.DB {
+					return db.Select("DISTINCT ON (id) "+list).Find(accounts, 1)
+				})
+			}
+			a.Bypass("outside Columns", distinct("*"), distinct("name"))
+		}
+		a.Bypass("outside Columns", selecting("name subdomain", 1), selecting("DISTINCT id, name", 1))
 		close(entries)
 		require.NotEmpty(t, entries)
 		for entry := range entries {

@@ -134,9 +134,10 @@ func TestStatementsThatChangeNoCachedTableInvalidateNothing(t *testing.T) {
 					"SELECT 1",
 					"DROP TABLE logs",
 				},
-				testenv.SQLite:   {"PRAGMA foreign_keys = ON", "VACUUM"},
-				testenv.Postgres: {"SET statement_timeout = 0", "VACUUM posts", "SELECT pg_advisory_lock(1)"},
-				testenv.MySQL:    {"SET @x = 1", "SET foreign_key_checks = 1", "SHOW TABLES"},
+				testenv.SQLite: {"PRAGMA foreign_keys = ON", "VACUUM"},
+				testenv.Postgres: {"SET statement_timeout = 0", "VACUUM posts", "SELECT pg_advisory_lock(1)",
+					"CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM posts", "REFRESH MATERIALIZED VIEW total", "DROP MATERIALIZED VIEW total"},
+				testenv.MySQL: {"SET @x = 1", "SET foreign_key_checks = 1", "SHOW TABLES"},
 			}) {
 				a.Must(a.DB.Exec(statement))
 			}

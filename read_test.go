@@ -180,6 +180,11 @@ func TestAQueryThatPinsAnIndexMayAddAnything(t *testing.T) {
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return db.Raw("SELECT id, title FROM posts WHERE id = 1").Scan(p)
 			}),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return inBlog(db).Order("id desc").Limit(5).Offset(9).Find(p) }),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return inBlog(db).Select("title slug, CASE WHEN views > 50 THEN 1 ELSE 0 END views").Order("id").Find(p)
+			}),
+			apptest.Find[m.Post]("id IN ?", []int{}),
 			apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return inBlog(db).Count(n) }),
 			apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return inBlog(db).Distinct("state").Count(n) }),
 			apptest.Into(func(db *gorm.DB, s *[]string) *gorm.DB { return inBlog(db).Order("id").Pluck("Slug", s) }),
@@ -206,6 +211,25 @@ func TestAQueryThatPinsAnIndexMayAddAnything(t *testing.T) {
 		a.Hit(reads...)
 		a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{Title: "New", State: "draft", Views: 7}))
 		a.Warm(reads...)
+	})
+}
+
+func TestPagesWithoutAnOrderShowEachRowOnce(t *testing.T) {
+	everywhere(t, func(t *testing.T, d database) {
+		a := newBlog(t, d)
+		a.Must(a.DB.Model(&m.Post{ID: 1}).Update("slug", "moved")) // to the end, in PostgreSQL's own order
+		a.Warm(blog(1))
+		a.Wire.Queries()
+		var ids []int64
+		for offset := 0; offset < 6; offset += 2 {
+			var page []m.Post
+			a.Must(a.DB.Where("blog_id = ?", 1).Offset(offset).Limit(2).Find(&page))
+			for _, p := range page {
+				ids = append(ids, p.ID)
+			}
+		}
+		require.Equal(t, []int64{1, 2, 3}, ids)
+		require.Empty(t, a.Wire.Queries())
 	})
 }
 

@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"database/sql/driver"
+	"math"
 	"slices"
 	"strings"
 
@@ -32,6 +33,10 @@ func (p *Plan) asLookup() *lookup {
 		slices.ContainsFunc(p.index.Columns, lacks) || slices.ContainsFunc(t.PrimaryKey, lacks) || len(q.Order) > len(t.PrimaryKey) {
 		return nil
 	}
+	// Later pages tend to be of collections too large to cache. With an order they agree with the first anyway.
+	if q.Offset != nil && len(q.Order) > 0 {
+		return nil
+	}
 	for i, key := range q.Order {
 		if t.Column(key.Column) != t.PrimaryKey[i] || key.Descending != q.Order[0].Descending {
 			return nil
@@ -51,7 +56,7 @@ func (p *Plan) asLookup() *lookup {
 		}
 		pinnedColumns += len(c.Columns)
 	}
-	if pinnedColumns != len(p.index.Columns) || l.list >= 0 && (q.Limit != nil || l.unsortable) {
+	if pinnedColumns != len(p.index.Columns) || l.list >= 0 && (q.IsCut() || l.unsortable) {
 		return nil
 	}
 	l.digest = p.digest(append(parts, "lookup")...)
@@ -69,13 +74,10 @@ type lookupRun struct {
 
 // readLookup answers a lookup. It returns false if an exact entry must do so instead.
 func (r *run) readLookup(ctx context.Context) (done bool) {
-	p, limit := r.plan, -1
-	if operand := p.statement.Select.Limit; operand != nil {
-		value, _ := catalog.Plain(operand.Value(r.Args))
-		n, ok := value.(int64)
-		if limit = int(n); !ok || n < 0 {
-			return false
-		}
+	p := r.plan
+	limit, offset := r.count(p.statement.Select.Limit, math.MaxInt), r.count(p.statement.Select.Offset, 0)
+	if limit < 0 || offset < 0 {
+		return false
 	}
 	asked, bypass := p.ask(&p.lookup.question, r.Request)
 	if bypass != "" {
@@ -109,15 +111,27 @@ func (r *run) readLookup(ctx context.Context) (done bool) {
 	if !r.consult(ctx, b, asked, l.fetch) {
 		return true
 	}
-	return l.assemble(b, limit)
+	return l.assemble(b, offset, limit)
+}
+
+// count returns the value of a LIMIT or OFFSET. It is negative if only the database can judge it.
+func (r *run) count(operand *sqltext.Operand, otherwise int) int {
+	if operand == nil {
+		return otherwise
+	}
+	value, _ := catalog.Plain(operand.Value(r.Args))
+	if n, ok := value.(int64); ok {
+		return int(min(n, math.MaxInt))
+	}
+	return -1
 }
 
 // assemble joins the entries into the query's result.
-func (l *lookupRun) assemble(b *guard.Batch, limit int) (done bool) {
+func (l *lookupRun) assemble(b *guard.Batch, offset, limit int) (done bool) {
 	result := rowset.Result{Rows: slices.Grow(l.Result.Rows[:0], len(b.Slots))}
 	for i := range b.Slots {
 		body := b.Slots[i].Body
-		if len(body) == 1 && (body[0] == unsplittable || limit >= 0) {
+		if len(body) == 1 && (body[0] == unsplittable || l.plan.statement.Select.IsCut()) {
 			return false
 		}
 		if !l.merge(&result, body) {
@@ -135,9 +149,9 @@ func (l *lookupRun) assemble(b *guard.Batch, limit int) (done bool) {
 			slices.Reverse(result.Rows)
 		}
 	}
-	if limit >= 0 && limit < len(result.Rows) {
-		result.Rows = result.Rows[:limit]
-	}
+	// Every page comes from the same entry, so that they agree where SQL leaves the order open.
+	result.Rows = slices.Delete(result.Rows, 0, min(offset, len(result.Rows)))
+	result.Rows = result.Rows[:min(limit, len(result.Rows))]
 	l.Result, l.Answered = result, true
 	return true
 }
@@ -154,7 +168,7 @@ func (l *lookupRun) fetch(ctx context.Context, slots []int) ([]string, error) {
 	t, bodies := l.plan.Table, make([]string, len(slots))
 	all := func(mark byte) ([]string, error) { return slices.Repeat([]string{string(mark)}, len(slots)), nil }
 	b, most := l.sqlFor(slots), l.maxRows()
-	cut := l.plan.statement.Select.Limit != nil
+	cut := l.plan.statement.Select.IsCut()
 	if cut {
 		b.Text(" LIMIT ").Arg(most + 1)
 	}

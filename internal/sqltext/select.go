@@ -28,12 +28,15 @@ type Select struct {
 	Columns []string
 
 	// Plain is set if the result is stored rows, or Columns of them, at most
-	// sorted by Order and cut by Limit.
+	// sorted by Order and cut by Limit and Offset.
 	Plain bool
 	Order []SortKey
-	// Limit is nil if there is none.
-	Limit *Operand
+	// Limit and Offset are nil if there is none.
+	Limit, Offset *Operand
 }
+
+// IsCut reports whether a Plain query may leave out rows that pass its WHERE.
+func (q *Select) IsCut() bool { return q.Limit != nil || q.Offset != nil }
 
 // Mention is a name in a query.
 type Mention struct {
@@ -82,7 +85,12 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 	}
 
 	q.Head = l.fragment(ts[:len(ts)-len(rest)])
-	aliases := q.mention(list, true, map[string]bool{})
+	aliases, items := map[string]bool{}, list
+	if on, after, ok := list.from(2).group(); ok && list[0].is("distinct") && list[1].is("on") {
+		q.mention(on, true, aliases)
+		items = after
+	}
+	q.mention(items, true, aliases)
 	q.mention(rest, false, aliases)
 	if rest.at(0).is("where") {
 		var where tokens
@@ -96,7 +104,7 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 }
 
 // mention records the names in ts, and adds those that it defines to aliases.
-func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) map[string]bool {
+func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) {
 	seen := map[Mention]bool{}
 	for i, t := range ts {
 		before, next := ts.at(i-1), ts.at(i+1)
@@ -104,7 +112,7 @@ func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) map[
 		case t.is("*"):
 			q.Star = q.Star || selected && (before.kind == end || before.is(",", ".", "distinct", "all"))
 		case !t.isName(), next.is(".", "("), t.kind == word && reserved[t.text] && !before.is("."), before.is("collate"):
-		case selected && before.is("as", ")") && (next.kind == end || next.is(",")):
+		case selected && (before.is("as") || before.endsOperand()) && (next.kind == end || next.is(",")):
 			aliases[t.text] = true
 		default:
 			optional := t.kind == word && keywords[t.text] || !selected && aliases[t.text]
@@ -113,7 +121,11 @@ func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) map[
 			}
 		}
 	}
-	return aliases
+}
+
+// endsOperand reports whether a name that comes next can only be an alias.
+func (t token) endsOperand() bool {
+	return t.is(")", "end") || t.kind == quoted || t.kind == word && !reserved[t.text] && !keywords[t.text]
 }
 
 func (q *Select) readList(s source, list tokens) (plain bool) {
@@ -125,7 +137,7 @@ func (q *Select) readList(s source, list tokens) (plain bool) {
 func (q *Select) readTail(s source, ts tokens) (plain bool) {
 	if ts.at(0).is("order") && ts.at(1).is("by") {
 		var keys tokens
-		keys, ts = ts[2:].until("limit")
+		keys, ts = ts[2:].until("limit", "offset")
 		for _, key := range keys.split(",") {
 			name, direction := key.until("asc", "desc")
 			column, ok := s.column(name)
@@ -135,9 +147,19 @@ func (q *Select) readTail(s source, ts tokens) (plain bool) {
 			q.Order = append(q.Order, SortKey{column, direction.at(0).is("desc")})
 		}
 	}
-	if ts.at(0).is("limit") {
-		q.Limit = new(operand(ts[1:]))
-		return q.Limit.Kind == Argument || q.Limit.Kind == Literal
+	q.Limit, ts = count("limit", ts)
+	if q.Limit != nil || s.Server == Postgres {
+		q.Offset, ts = count("offset", ts)
 	}
 	return len(ts) == 0
+}
+
+// count reads the keyword and a number of rows, if they come next.
+func count(keyword string, ts tokens) (*Operand, tokens) {
+	if len(ts) >= 2 && ts[0].is(keyword) {
+		if n := operand(ts[1:2]); n.Kind == Argument || n.Kind == Literal {
+			return &n, ts[2:]
+		}
+	}
+	return nil, ts
 }

@@ -68,9 +68,9 @@ var settings = set(`search_path schema role authorization session_authorization 
 	collation_connection client_encoding datestyle intervalstyle extra_float_digits bytea_output
 	sql_mode standard_conforming_strings all`)
 
-// harmless statements change no rows.
+// harmless statements change no rows of a table.
 var harmless = set(`analyze check checkpoint checksum close cluster comment deallocate fetch grant help
-	kill listen move notify optimize pragma prepare reindex show unlisten vacuum attach detach flush`)
+	kill listen move notify optimize pragma prepare refresh reindex show unlisten vacuum attach detach flush`)
 
 // Parse recognises sql. It takes time and memory in proportion to its length.
 func Parse(d Dialect, sql string) *Statement {
@@ -227,7 +227,7 @@ func (s *Statement) readDDL(l *lexer, ts tokens) {
 		s.Anything = true
 	case ts[0].is("truncate"):
 		s.addTables(l, ts[1:].skip("table"), AnyOp)
-	case object.at(0).is("index", "trigger", "function", "procedure", "sequence", "view"):
+	case object.at(0).is("index", "trigger", "function", "procedure", "sequence", "view", "materialized"):
 	case !object.at(0).is("table", "tables", "temporary"):
 		s.Anything = true
 	case ts[0].is("alter"):

@@ -127,7 +127,7 @@ func (s *Statement) addTables(l *lexer, ts tokens, ops Ops) {
 func ScanRoutine(d Dialect, body string) *Statement {
 	l := lex(d, body)
 	s := &Statement{Anything: l.unreadable}
-	s.Anything = s.Anything || l.tokens.has("execute", "call", "truncate", "alter", "drop", "copy", "refresh")
+	s.Anything = s.Anything || l.tokens.has("execute", "call", "truncate", "alter", "drop", "copy")
 	for _, part := range l.tokens.split(";") {
 		s.merge = false
 		s.scan(l, part)

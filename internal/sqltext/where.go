@@ -16,7 +16,7 @@ type Operand struct {
 	Kind OperandKind
 	// Param is the position of an Argument.
 	Param int
-	// Literal is the int64, string or bool of a Literal.
+	// Literal is the int64, string, bool or nil of a Literal.
 	Literal any
 }
 
@@ -114,6 +114,8 @@ func (s source) pin(term tokens) ([]string, []Operand) {
 	switch list, isList := right.unwrap(); {
 	case rest.at(0).is("is") && len(columns) == 1 && len(right) == 1 && right[0].is("null"):
 		return columns, []Operand{{Kind: Null}}
+	case rest.at(0).is("in") && len(columns) == 1 && len(list) == 1 && list[0].is("null"):
+		return columns, []Operand{{Kind: Literal}} // GORM's empty list
 	case rest.at(0).is("in") && isList:
 		alternatives = list.split(",")
 	case !rest.at(0).is("="):

@@ -15,14 +15,14 @@ var reserved = set(`all and any as asc between by case collate default desc dist
 	false from group having in is like limit not null on or order select then true values when where`)
 
 // keywords may appear in a deterministic query, and may be column names too.
-var keywords = set(`array bigint binary bool boolean char date day decimal div double end escape
+var keywords = set(`array bigint binary bool boolean char date day decimal div double dow end epoch escape
 	filter first float glob hour ilike int integer interval isnull json jsonb last minute mod month
 	nocase notnull nulls numeric offset over partition precision real regexp rlike second signed
 	similar smallint text time timestamp timestamptz to unknown unsigned uuid varchar week xor year`)
 
 // deterministic functions depend on their arguments alone.
 var deterministic = set(`abs ascii avg bit_and bit_or bool_and bool_or btrim cardinality cast ceil
-	ceiling char_length character_length coalesce concat concat_ws count dense_rank field find_in_set
+	ceiling char_length character_length coalesce concat concat_ws count dense_rank extract field find_in_set
 	floor greatest hex if ifnull iif instr json_contains json_extract json_unquote json_valid
 	jsonb_exists least left length locate lower lpad ltrim max md5 min mod nullif octet_length position
 	power rank replace reverse right round row row_number rpad rtrim sign split_part sqrt starts_with strpos
