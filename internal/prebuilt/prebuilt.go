@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"reflect"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -47,10 +48,13 @@ type template[T any] struct {
 	value           T
 }
 
+var buffers = sync.Pool{New: func() any { return new([maxForm]byte) }}
+
 // Build leaves the statement as callbacks.BuildQuerySQL does, and returns the T of its SQL.
 func (b *Builder[T]) Build(db *gorm.DB) T {
 	stmt := db.Statement
-	var buffer [maxForm]byte
+	buffer := buffers.Get().(*[maxForm]byte)
+	defer buffers.Put(buffer)
 	form, values, simple := describe(db, buffer[:0])
 	if !simple {
 		callbacks.BuildQuerySQL(db)
@@ -133,10 +137,10 @@ type description struct {
 
 func (d *description) require(ok bool) { d.simple = d.simple && ok }
 func (d *description) number(n int)    { d.form = binary.AppendVarint(d.form, int64(n)) }
+func (d *description) text(s string)   { d.form = appendText(d.form, s) }
 
-func (d *description) text(s string) {
-	d.number(len(s))
-	d.form = append(d.form, s...)
+func appendText(form []byte, s string) []byte {
+	return append(binary.AppendUvarint(form, uint64(len(s))), s...)
 }
 
 func (d *description) flag(set bool) {
@@ -211,9 +215,7 @@ func (d *description) subject(column any) {
 }
 
 func (d *description) column(c clause.Column) {
-	d.text(c.Table)
-	d.text(c.Name)
-	d.text(c.Alias)
+	d.form = appendText(appendText(appendText(d.form, c.Table), c.Name), c.Alias)
 	d.flag(c.Raw)
 }
 
