@@ -11,7 +11,7 @@ import (
 
 const (
 	maxLanes = 8
-	// opsPerLane keeps a small batch in one lane.
+	// opsPerLane gives each guard of a write a lane of its own.
 	opsPerLane = 2
 )
 
