@@ -42,7 +42,7 @@ func TestConcurrentReadsShareRequestsButNotCancellation(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	require.Less(t, requests.Load(), int64(readers*rounds))
+	require.Less(t, requests.Load(), int64((readers-1)*rounds))
 }
 
 // Any other error would get the whole store skipped.
