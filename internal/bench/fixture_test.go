@@ -106,6 +106,16 @@ func (a app) with(b *testing.B, cfg kasket.Config, models ...any) app {
 	return a
 }
 
+// beside returns another handle on a PostgreSQL app's pool, without the plugin.
+func (a app) beside(b *testing.B, name string) app {
+	b.Helper()
+	pool, err := a.DB.DB()
+	require.NoError(b, err)
+	db, err := gorm.Open(testenv.Database{Kind: testenv.Postgres}.DialectorOn(pool), &gorm.Config{Logger: a.Logger})
+	require.NoError(b, err)
+	return app{DB: db, name: name}
+}
+
 // warm fills the entries of every user's indexes.
 func (a app) warm(b *testing.B) app {
 	b.Helper()

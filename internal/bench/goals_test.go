@@ -141,11 +141,7 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
 		b.Run("not cached", func(b *testing.B) {
 			// The same database and connection, with and without the plugin.
-			pool, err := cached.DB.DB()
-			require.NoError(b, err)
-			same, err := gorm.Open(testenv.Database{Kind: testenv.Postgres}.DialectorOn(pool), &gorm.Config{Logger: cached.Logger})
-			require.NoError(b, err)
-			race(b, 1, each(uncached, app{DB: same, name: plain.name}, cached)...)
+			race(b, 1, each(uncached, cached.beside(b, plain.name), cached)...)
 		})
 		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, idealMixed(plain, floor)) })
@@ -159,5 +155,9 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
 		b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...) })
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+		b.Run("update among several processes", func(b *testing.B) {
+			cached.beside(b, "another process").with(b, kasket.Config{})
+			race(b, 1, each(update, plain, cached)...)
+		})
 	})
 }

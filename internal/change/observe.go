@@ -141,6 +141,7 @@ func (o *Observer) mayMove(index Index) bool {
 
 func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
 	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
+	t.OnlyNew = !o.Write.OnConflict && o.generatesKey()
 	rows := slices.Concat(seen.before, seen.after)
 	for _, index := range o.Indexes {
 		if seen.moves && o.mayMove(index) {

@@ -36,6 +36,8 @@ type Table struct {
 	Model *schema.Schema
 	// Indexes holds the changed values of the indexes where all are known.
 	Indexes map[string]*Values
+	// OnlyNew is set if the rows were inserted under keys that no row has had.
+	OnlyNew bool
 	rows    int
 }
 
@@ -117,7 +119,7 @@ func (s *Set) Add(t *Table) {
 		s.Tables[t.Name] = t
 		return
 	}
-	earlier.rows += t.rows
+	earlier.rows, earlier.OnlyNew = earlier.rows+t.rows, earlier.OnlyNew && t.OnlyNew
 	for name, values := range earlier.Indexes {
 		if more := t.Indexes[name]; more == nil || earlier.rows > MaxRows || earlier.Signature != t.Signature {
 			delete(earlier.Indexes, name)

@@ -19,6 +19,8 @@ import (
 type Table interface {
 	// Load returns all rows.
 	Load(ctx context.Context, conn gorm.ConnPool) ([]*Row, error)
+	// Epoch returns that of a row that exists.
+	Epoch(ctx context.Context, conn gorm.ConnPool, table string) (int64, error)
 	// Swap replaces the row if it is still at old's Rev, or inserts it if that
 	// is zero. Losing the race is not an error.
 	Swap(ctx context.Context, conn gorm.ConnPool, old, next *Row) error

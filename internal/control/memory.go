@@ -27,6 +27,13 @@ func (m *Memory) Load(context.Context, gorm.ConnPool) ([]*Row, error) {
 	return rows, nil
 }
 
+// Epoch implements [Table].
+func (m *Memory) Epoch(_ context.Context, _ gorm.ConnPool, table string) (int64, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.rows[table].Epoch, nil
+}
+
 // Swap implements [Table].
 func (m *Memory) Swap(_ context.Context, _ gorm.ConnPool, old, next *Row) error {
 	m.mu.Lock()

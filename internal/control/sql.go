@@ -144,6 +144,13 @@ func (t *SQL) Load(ctx context.Context, conn gorm.ConnPool) (all []*Row, err err
 	return all, failed(rows.Err())
 }
 
+// Epoch implements [Table].
+func (t *SQL) Epoch(ctx context.Context, conn gorm.ConnPool, table string) (epoch int64, err error) {
+	b := t.builder().Text("SELECT epoch FROM ", t.name, " WHERE name = ").Arg(table)
+	err = conn.QueryRowContext(ctx, b.SQL(), b.Args...).Scan(&epoch)
+	return epoch, failed(err)
+}
+
 var errBusy = errors.New("a transaction of this process has the database locked")
 
 // Swap implements [Table].

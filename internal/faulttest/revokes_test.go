@@ -55,6 +55,21 @@ func TestARevokeCommitsWithTheData(t *testing.T) {
 	})
 }
 
+// The first write has not returned, but the second has, and it never knew the row's first shelf.
+func TestAWriterWaitsForTheRevokeOfTheWriteBeforeIt(t *testing.T) {
+	each(t, servers, func(t *testing.T, kind string) {
+		playOn(t, kind, func(s *scene) {
+			reader, first := s.pair(shelf(0))
+			second := s.join()
+			first.cutOff()
+			first.start(func() error { return first.DB.Model(&Item{ID: 1}).Update("shelf", 1).Error }).commitAndHang()
+			second.bump(1)
+			reader.Same(shelf(0))
+			s.settle(shelf(0), reader)
+		})
+	})
+}
+
 // A claim opens during a long transaction, whose process dies just after the commit.
 func TestALongTransactionRevokesAClaimThatItHasNotSeen(t *testing.T) {
 	each(t, servers, func(t *testing.T, kind string) {
