@@ -21,7 +21,7 @@ const (
 )
 
 // TestSoak takes a fleet through one fault after another at full speed, until
-// it has checked KASKET_SOAK_READS reads, or 10 million.
+// it has met each kind and checked KASKET_SOAK_READS reads, or 10 million.
 func TestSoak(t *testing.T) {
 	if os.Getenv("KASKET_SOAK") != "1" {
 		t.Skip("`make soak` runs it")
@@ -37,7 +37,7 @@ func TestSoak(t *testing.T) {
 	schedule := append(redisFaults(f, redis, proxy), processFaults(f)...)
 
 	began, faults := time.Now(), 0
-	for ; f.total.Reads < target && time.Since(began) < soakLimit; faults++ {
+	for ; (f.total.Reads < target || faults < len(schedule)) && time.Since(began) < soakLimit; faults++ {
 		next := schedule[faults%len(schedule)]
 		f.suffer(next.name, next.cause, next.repair)
 		f.run(calm)
