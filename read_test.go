@@ -235,7 +235,7 @@ func TestPagesWithoutAnOrderShowEachRowOnce(t *testing.T) {
 
 func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
-		a := newBlog(t, d).Migrate(&m.Tag{}, &m.Comment{})
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}, &m.Tag{}, &m.Comment{}).Use(kasket.Config{}, &m.Post{}))
 		a.Warm(post(1), blog(1))
 		where := func(query string, args ...any) read { return apptest.Find[m.Post](append([]any{query}, args...)...) }
 		a.Bypass("no index", where("title = ?", "Post 1"), where("id > ?", 4), where("id = 1 OR id = 2"), where("state = ?", "live"),

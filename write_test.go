@@ -172,6 +172,7 @@ func TestWritesKeepTheirOutcome(t *testing.T) {
 			}
 			require.Equal(t, outcome(a.Plain), outcome(a.DB), name)
 		}
+		resetPosts(a)
 		row := map[string]any{"slug": "by map"}
 		a.Must(a.DB.Table("posts").Create(row))
 		if d.Kind != testenv.Postgres {
