@@ -107,7 +107,7 @@ func TestVerifyRateRaisesNoFalseAlarmUnderWrites(t *testing.T) {
 
 func TestAdviceSaysWhatToDeclare(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
-		a := newBlog(t, d).Migrate(&m.Tag{}, &m.Blog{})
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}, &m.Tag{}, &m.Blog{}).Use(kasket.Config{}, &m.Post{}))
 		for i := range 4 {
 			a.Must(a.DB.Find(&[]m.Post{}, fmt.Sprintf("title = 'secret %d' AND views IN ?", i), make([]int, i+1)))
 		}
