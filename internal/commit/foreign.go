@@ -146,7 +146,8 @@ func (d *Database) watch(ctx context.Context, base gorm.ConnPool, f *foreign, en
 			return
 		}
 	}
-	d.close(ctx, base, f, nil, true)
+	// A connection that closes in a raw transaction may have broken during its COMMIT.
+	d.close(ctx, base, f, nil, connectionOf(base) == nil)
 }
 
 // close ends a foreign transaction, unless that has been done.
