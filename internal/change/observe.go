@@ -246,9 +246,14 @@ func (o *Observer) generatesKey() bool {
 	if len(key) != 1 || !key[0].AutoIncrement || o.Table.Stamps(key[0]) || len(w.Values) == 0 {
 		return false
 	}
-	for i, operand := range w.Values {
-		if o.Table.Column(w.Columns[i%len(w.Columns)]) == key[0] && !o.generates(key[0], operand) {
-			return false
+	for at, name := range w.Columns {
+		if o.Table.Column(name) != key[0] {
+			continue
+		}
+		for tuple := range slices.Chunk(w.Values, len(w.Columns)) {
+			if !o.generates(key[0], tuple[at]) {
+				return false
+			}
 		}
 	}
 	return true
