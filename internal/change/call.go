@@ -59,20 +59,11 @@ func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *cata
 // On runs the call as it is. Rows are read to the end, so the statement is over on return.
 func (c *Call) On(ctx context.Context, pool gorm.ConnPool) (r Reply, err error) {
 	if c.Query {
-		r.Rows, err = capture(ctx, pool, c.SQL, c.Args)
+		r.Rows, err = rowset.Query(ctx, pool, c.SQL, c.Args)
 	} else {
 		r.Result, err = pool.ExecContext(ctx, c.SQL, c.Args...)
 	}
 	return r, err
-}
-
-// capture runs a query whose rows the caller gets.
-func capture(ctx context.Context, pool gorm.ConnPool, text string, args []any) (*rowset.Values, error) {
-	rows, err := pool.QueryContext(ctx, text, args...)
-	if err != nil {
-		return nil, err
-	}
-	return rowset.Capture(rows)
 }
 
 // skim runs a query of kasket's own, and keeps one row more than is followed.

@@ -37,7 +37,7 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 
 	query := skim
 	if o.Query {
-		query = capture
+		query = rowset.Query
 	}
 	values, err := query(ctx, o.Pool, b.Text(w.Tail).SQL(), o.Args)
 	if err != nil && o.Session.Survives(err) {

@@ -84,11 +84,7 @@ func (w *Walker) page(ctx context.Context, index change.Index, last []driver.Val
 		b.Text(")")
 	}
 	b.Text(" GROUP BY ").Names(names...).Text(" ORDER BY ").Names(names...).Text(" LIMIT ", strconv.Itoa(w.Chunk))
-	rows, err := w.Pool.QueryContext(ctx, b.SQL(), b.Args...)
-	if err != nil {
-		return nil, err
-	}
-	values, err := rowset.Capture(rows)
+	values, err := rowset.Query(ctx, w.Pool, b.SQL(), b.Args)
 	if err != nil {
 		return nil, err
 	}

@@ -172,7 +172,7 @@ func (l *lookupRun) fetch(ctx context.Context, slots []int) ([]string, error) {
 	if cut {
 		b.Text(" LIMIT ").Arg(most + 1)
 	}
-	values, err := l.query(ctx, b.SQL(), b.Args)
+	values, err := rowset.Query(ctx, l.Primary, b.SQL(), b.Args)
 	if err != nil {
 		return nil, rerun{err}
 	}

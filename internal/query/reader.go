@@ -39,11 +39,7 @@ var probes = map[sqltext.Server]string{
 
 // NewReader returns a Reader whose entries no other version, and no driver with other settings, will use.
 func NewReader(ctx context.Context, s *source.Source, version string, maxRows int) (*Reader, error) {
-	rows, err := s.Pool.QueryContext(ctx, probes[s.Server], time.Date(2000, 7, 1, 12, 0, 0, 0, time.FixedZone("", 3600)))
-	if err != nil {
-		return nil, err
-	}
-	values, err := rowset.Capture(rows)
+	values, err := rowset.Query(ctx, s.Pool, probes[s.Server], []any{time.Date(2000, 7, 1, 12, 0, 0, 0, time.FixedZone("", 3600))})
 	if err != nil {
 		return nil, err
 	}
@@ -198,7 +194,7 @@ func (r *run) readExact(ctx context.Context) {
 }
 
 func (r *run) fetchExact(ctx context.Context, _ []int) ([]string, error) {
-	values, err := r.query(ctx, r.plan.sql, r.Args)
+	values, err := rowset.Query(ctx, r.Primary, r.plan.sql, r.Args)
 	if err != nil && values != nil && values.Count > 0 {
 		return nil, rerun{err}
 	} else if err != nil {
@@ -209,14 +205,6 @@ func (r *run) fetchExact(ctx context.Context, _ []int) ([]string, error) {
 		return []string{string(exotic)}, nil //nolint:nilerr // The mark tells later reads to bypass.
 	}
 	return []string{r.body(ctx, result, r.maxRows()*r.plan.pins.Count)}, nil
-}
-
-func (r *run) query(ctx context.Context, sql string, args []any) (*rowset.Values, error) {
-	rows, err := r.Primary.QueryContext(ctx, sql, args...)
-	if err != nil {
-		return nil, err
-	}
-	return rowset.Capture(rows)
 }
 
 // maxRows returns the most rows that one value's entry may hold.

@@ -5,11 +5,14 @@ package rowset
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
 	"database/sql/driver"
 	"math"
 	"reflect"
 	"slices"
+
+	"gorm.io/gorm"
 )
 
 // Values is a result as the driver gave it.
@@ -24,6 +27,15 @@ type Values struct {
 	Err error
 	// Next is the following result of a query that has several.
 	Next *Values
+}
+
+// Query runs a query, and returns what [Capture] makes of its rows.
+func Query(ctx context.Context, pool gorm.ConnPool, text string, args []any) (*Values, error) {
+	rows, err := pool.QueryContext(ctx, text, args...)
+	if err != nil {
+		return nil, err
+	}
+	return Capture(rows)
 }
 
 // Capture reads and closes rows. If they end in an error, it returns those before it too.
