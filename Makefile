@@ -14,7 +14,7 @@ lint:
 	$(GOLANGCI_LINT) run ./...
 
 bench:
-	scripts/with-servers go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./internal/bench
+	scripts/with-servers go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/bench
 
 soak:
-	KASKET_SOAK=1 scripts/with-servers go test -count=1 -run Soak -timeout 60m -v ./internal/faulttest
+	KASKET_SOAK=1 scripts/with-servers go test -count=1 -run Soak -timeout 60m -v ./test/faulttest

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/computed"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 )
@@ -98,7 +98,7 @@ func (m *monitor) report(ctx context.Context, e Event) {
 
 func (m *monitor) read(ctx context.Context, r *read) {
 	t := r.plan.tally
-	e := Event{Kind: EventHit, Table: t.table, Duration: control.Now().Sub(r.request.Began)}
+	e := Event{Kind: EventHit, Table: t.table, Duration: clock.Now().Sub(r.request.Began)}
 	if r.plan.Plan != nil {
 		e.Table, e.Index = r.plan.Table.RowName, r.plan.Index
 	}
@@ -125,14 +125,14 @@ func (m *monitor) invalidated(ctx context.Context, table, extent string, took ti
 	m.report(ctx, Event{Kind: EventInvalidate, Table: table, Reason: extent, Duration: took})
 }
 
-func (m *monitor) failed(ctx context.Context, table string, began control.Instant, err error) {
-	m.report(ctx, Event{Kind: EventError, Table: table, Duration: control.Now().Sub(began), Err: err})
+func (m *monitor) failed(ctx context.Context, table string, began clock.Instant, err error) {
+	m.report(ctx, Event{Kind: EventError, Table: table, Duration: clock.Now().Sub(began), Err: err})
 }
 
 // misdeclared reports a mistake that db.Use could not see, and logs it too, since nothing returns it.
 func (m *monitor) misdeclared(table string, err error) {
 	if m.warnOnce(err.Error()) {
-		m.failed(context.Background(), table, control.Now(), fmt.Errorf("kasket: %w", err))
+		m.failed(context.Background(), table, clock.Now(), fmt.Errorf("kasket: %w", err))
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/computed"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/value"
@@ -50,7 +50,7 @@ func Fetch[T any](db *gorm.DB, key string, load func(*gorm.DB) (T, error)) (resu
 		optionsOf(db).recorder.Spoil(reason.Requested)
 		return load(db)
 	}
-	f := &fetch{Cache: c, db: db, options: optionsOf(db), key: key, dest: reflect.ValueOf(&result).Elem(), began: control.Now()}
+	f := &fetch{Cache: c, db: db, options: optionsOf(db), key: key, dest: reflect.ValueOf(&result).Elem(), began: clock.Now()}
 	f.load = func(db *gorm.DB) (err error) {
 		result, err = load(db)
 		return err
@@ -88,7 +88,7 @@ type fetch struct {
 	codec *value.Codec
 	dest  reflect.Value
 	load  func(*gorm.DB) error
-	began control.Instant
+	began clock.Instant
 
 	database *database
 	slot     computed.Slot
@@ -196,7 +196,7 @@ func (f *fetch) compute(ctx context.Context) error {
 			bypass = reason.Unstorable + unstorable.Error()
 		}
 	}
-	fillBegan := control.Now()
+	fillBegan := clock.Now()
 	if bypass == "" {
 		bypass, storeErr = f.slot.Put(ctx, entry)
 	}
@@ -208,7 +208,7 @@ func (f *fetch) compute(ctx context.Context) error {
 	if storeErr != nil {
 		return f.database.reader.StoreFailed(ctx, computed.RowName, f.began, storeErr)
 	}
-	f.monitor.report(ctx, Event{Kind: EventFill, Table: Computed, Duration: control.Now().Sub(fillBegan)})
+	f.monitor.report(ctx, Event{Kind: EventFill, Table: Computed, Duration: clock.Now().Sub(fillBegan)})
 	return nil
 }
 
@@ -238,5 +238,5 @@ func (f *fetch) passUp(entry computed.Entry) {
 }
 
 func (f *fetch) emit(ctx context.Context, kind Kind, why string) {
-	f.monitor.report(ctx, Event{Kind: kind, Table: Computed, Reason: why, Duration: control.Now().Sub(f.began)})
+	f.monitor.report(ctx, Event{Kind: kind, Table: Computed, Reason: why, Duration: clock.Now().Sub(f.began)})
 }

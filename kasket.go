@@ -12,6 +12,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/query"
@@ -234,11 +235,11 @@ func (c *Cache) stop() {
 	if c.sources.Tasks != nil {
 		c.sources.Tasks.Close()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*control.Lease)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*control.ViewTTL)
 	defer cancel()
 	for _, d := range c.all() {
 		// At worst the next process waits a little before it caches.
-		if began, err := control.Now(), d.Close(ctx); err != nil {
+		if began, err := clock.Now(), d.Close(ctx); err != nil {
 			c.monitor.failed(ctx, "", began, err)
 		}
 	}

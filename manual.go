@@ -12,6 +12,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/commit"
 	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
@@ -68,14 +69,14 @@ func (c *Cache) Dirty(scope *gorm.DB, write func() error) error {
 		return failed("Dirty", err)
 	}
 	anyWrite := &sqltext.Statement{Write: s.Write, Targets: []sqltext.Target{{Name: s.Write.Table, Ops: sqltext.AnyOp}}}
-	reach, err := s.database.Catalog().Reach(s.ctx, s.pool, anyWrite)
+	reach, err := s.database.Catalog().AffectedTables(s.ctx, s.pool, anyWrite)
 	if err != nil {
 		return failed("Dirty", err)
 	}
 	var changes change.Set
 	changes.Add(s.ByKey(s.ctx, s.pool))
 	reach.Direct = nil
-	changes.AddReach(reach)
+	changes.AddAffected(reach)
 	return s.database.Expire(s.ctx, s.pool, changes, write)
 }
 
@@ -115,7 +116,7 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 	}
 	d := s.database
 	if commit.Base(s.pool) == d.Pool {
-		if err := d.Ready(s.ctx, nil, control.Now(), source.Current); err != nil {
+		if err := d.Ready(s.ctx, nil, clock.Now(), source.Current); err != nil {
 			return s, err
 		}
 	}
@@ -133,15 +134,15 @@ func noSuchTable(name string) error { return fmt.Errorf("there is no table %q", 
 // about a second, and caching resumes after about 12.
 func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 	unknown := slices.Clone(tables)
-	err := c.everywhere(ctx, "Flush", func(d *database, conn gorm.ConnPool) (control.Instant, error) {
+	err := c.everywhere(ctx, "Flush", func(d *database, conn gorm.ConnPool) (clock.Instant, error) {
 		if len(tables) == 0 {
 			return d.Flush(ctx, conn, nil)
 		}
 		d.CatalogChanged(false) // the tables may be new
-		if err := d.Refresh(ctx, conn, control.Now(), source.Current); err != nil {
+		if err := d.Refresh(ctx, conn, clock.Now(), source.Current); err != nil {
 			return 0, err
 		}
-		rows, elsewhere := []string{}, control.Instant(0)
+		rows, elsewhere := []string{}, clock.Instant(0)
 		for _, name := range tables {
 			t, err := resolve(ctx, conn, d.Catalog(), sqltext.ParseName(name))
 			switch {
@@ -153,7 +154,7 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 				if _, err := d.Foreign(t.Name.Schema).RevokeListed(ctx, conn, t.Name.Table); err != nil {
 					return 0, err
 				}
-				elsewhere = control.Now().Add(control.Lease)
+				elsewhere = clock.Now().Add(control.ViewTTL)
 			case t != nil:
 				rows = append(rows, d.RowName(t.Name))
 			default:
@@ -173,7 +174,7 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 // Pause sends all reads of every process to the database, until [Cache.Resume].
 // It outlasts restarts. Everything is flushed, so writes that bypass GORM are safe meanwhile.
 func (c *Cache) Pause(ctx context.Context) error {
-	return c.everywhere(ctx, "Pause", func(d *database, conn gorm.ConnPool) (control.Instant, error) {
+	return c.everywhere(ctx, "Pause", func(d *database, conn gorm.ConnPool) (clock.Instant, error) {
 		if err := d.Control.SetPaused(ctx, conn, true); err != nil {
 			return 0, err
 		}
@@ -183,16 +184,16 @@ func (c *Cache) Pause(ctx context.Context) error {
 
 // Resume ends a [Cache.Pause], in every process.
 func (c *Cache) Resume(ctx context.Context) error {
-	return c.everywhere(ctx, "Resume", func(d *database, conn gorm.ConnPool) (control.Instant, error) {
+	return c.everywhere(ctx, "Resume", func(d *database, conn gorm.ConnPool) (clock.Instant, error) {
 		if err := d.Control.SetPaused(ctx, conn, false); err != nil {
 			return 0, err
 		}
-		return 0, d.Control.Poll(ctx, conn, control.Now())
+		return 0, d.Control.Poll(ctx, conn, clock.Now())
 	})
 }
 
 // everywhere acts on each database, and waits until the instant that the action returns.
-func (c *Cache) everywhere(ctx context.Context, method string, act func(*database, gorm.ConnPool) (control.Instant, error)) error {
+func (c *Cache) everywhere(ctx context.Context, method string, act func(*database, gorm.ConnPool) (clock.Instant, error)) error {
 	if !c.running.Load() {
 		return ErrNotInUse
 	}
@@ -200,7 +201,7 @@ func (c *Cache) everywhere(ctx context.Context, method string, act func(*databas
 	for _, d := range c.all() {
 		err := d.With(ctx, nil, func(conn gorm.ConnPool) error {
 			safeAt, err := act(d, conn)
-			wait = max(wait, safeAt.Sub(control.Now()))
+			wait = max(wait, safeAt.Sub(clock.Now()))
 			return err
 		})
 		if err != nil {

@@ -11,8 +11,8 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/commit"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -76,7 +76,7 @@ func (c *Cache) serve(db *gorm.DB, s *statement, args []any, how delivery) (answ
 	r, stmt, ctx := reads.Get().(*read), db.Statement, db.Statement.Context
 	r.db, r.delivery, r.options, r.statement, r.request.Args = db, how, optionsOf(db), s, args
 	r.plan = c.firstLook(stmt, r.statement)
-	r.request.Began = control.Now()
+	r.request.Began = clock.Now()
 	if r.Reason = c.prepare(ctx, r); r.Reason != "" {
 		r.Verdict = query.Bypass
 	} else {
@@ -139,7 +139,7 @@ func (c *Cache) prepare(ctx context.Context, r *read) (bypass string) {
 }
 
 // readable returns the database and primary pool of a handle, or why it cannot use the cache now.
-func (c *Cache) readable(ctx context.Context, db *gorm.DB, began control.Instant) (d *database, pool gorm.ConnPool, bypass string) {
+func (c *Cache) readable(ctx context.Context, db *gorm.DB, began clock.Instant) (d *database, pool gorm.ConnPool, bypass string) {
 	switch commit.Base(db.Statement.ConnPool).(type) {
 	case gorm.TxCommitter:
 		return nil, nil, reason.Transaction

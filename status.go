@@ -9,6 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
@@ -53,7 +54,7 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 	}
 	status := Status{Nodes: c.nodes(ctx, c.sources.Shared), Alone: true}
 	for _, d := range c.all() {
-		err := d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, control.Now()) })
+		err := d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, clock.Now()) })
 		if err != nil {
 			return status, fmt.Errorf("kasket: %w", err)
 		}
@@ -82,7 +83,7 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 }
 
 func (c *Cache) nodes(ctx context.Context, client *guard.Client) []store.Node {
-	ctx, cancel := context.WithTimeout(ctx, max(c.config.Timeout, control.Lease))
+	ctx, cancel := context.WithTimeout(ctx, max(c.config.Timeout, control.ViewTTL))
 	defer cancel()
 	if inspector, ok := client.Store.(store.Inspector); ok {
 		return inspector.Nodes(ctx)

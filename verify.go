@@ -7,7 +7,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/change"
-	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/source"
 )
@@ -32,7 +32,7 @@ func (c *Cache) sample(r *read) {
 	// The caller may change what its arguments point to.
 	s.request.Args = make([]any, len(r.request.Args))
 	for i, arg := range r.request.Args {
-		value, _ := catalog.Plain(arg)
+		value, _ := catalog.DriverValue(arg)
 		if b, ok := value.([]byte); ok {
 			value = bytes.Clone(b)
 		}
@@ -61,7 +61,7 @@ func (c *Cache) verify(ctx context.Context, s sample) {
 	ctx, cancel := context.WithTimeout(ctx, source.Patience)
 	defer cancel()
 	d, table := s.database, s.plan.Table
-	s.request.Began, s.request.Verify, s.request.Depend = control.Now(), true, false
+	s.request.Began, s.request.Verify, s.request.Depend = clock.Now(), true, false
 	if d.InTransaction() || d.Diverged() || d.Ready(ctx, nil, s.request.Began, source.Current) != nil {
 		return
 	}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/preload"
 	"github.com/kasket-go/kasket/internal/query"
@@ -115,15 +116,15 @@ func (l *loader) step(ctx context.Context) time.Duration {
 		return 0
 	}
 	defer l.busy.Unlock()
-	began, err := control.Now(), l.load(ctx, false)
+	began, err := clock.Now(), l.load(ctx, false)
 	switch wait := new(notYet); {
 	case errors.As(err, wait), ctx.Err() != nil:
-		return control.Lease / 4
+		return control.ViewTTL / 4
 	case err != nil && !errors.Is(err, errTooBig):
 		l.cache.monitor.failed(ctx, l.name.String(), began, err)
 		return failedLoadInterval
 	}
-	return min(control.Lease, time.Until(l.due))
+	return min(control.ViewTTL, time.Until(l.due))
 }
 
 // notYet is the reason why a table cannot be loaded for now.
@@ -133,7 +134,7 @@ func (why notYet) Error() string { return string(why) }
 
 func (l *loader) load(ctx context.Context, force bool) error {
 	c, began := l.cache, time.Now()
-	d, pool, bypass := c.readable(ctx, c.blank(ctx, l.schema).Table(l.name.String()), control.Now())
+	d, pool, bypass := c.readable(ctx, c.blank(ctx, l.schema).Table(l.name.String()), clock.Now())
 	if bypass != "" {
 		return notYet(bypass)
 	}
@@ -169,7 +170,7 @@ func (l *loader) load(ctx context.Context, force bool) error {
 	}
 	l.epoch, l.due = epoch, began.Add(max(l.reloadInterval(table.Policy.TTL), table.Policy.TTL/10))
 	if total == 0 {
-		l.due = began.Add(control.Lease) // it may be about to be seeded
+		l.due = began.Add(control.ViewTTL) // it may be about to be seeded
 	}
 	if was := l.state.Swap(&state); total > 0 || *was != state {
 		c.monitor.report(ctx, event)
@@ -247,7 +248,7 @@ func (l *loader) reload(ctx context.Context) error {
 	}
 	for deadline := time.Now().Add(source.Patience); ; {
 		err := l.load(ctx, true)
-		if !errors.Is(err, notYet(reason.Settling)) || time.Now().After(deadline) || !tasks.Sleep(ctx, control.Lease/4) {
+		if !errors.Is(err, notYet(reason.Settling)) || time.Now().After(deadline) || !tasks.Sleep(ctx, control.ViewTTL/4) {
 			return cmp.Or(ctx.Err(), err)
 		}
 	}

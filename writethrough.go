@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/query"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -24,7 +25,7 @@ func (c *Cache) writeThrough(d *database) func(context.Context, change.Set) {
 			return
 		}
 		// The write is done, and must not wait long for a connection.
-		ctx, cancel := context.WithTimeout(ctx, control.Lease)
+		ctx, cancel := context.WithTimeout(ctx, control.ViewTTL)
 		defer cancel()
 		for _, changed := range changes.Tables {
 			table := c.table(d, changed.Table, changed.Model)
@@ -86,7 +87,7 @@ func (c *Cache) warm(ctx context.Context, d *database, table *query.Table, model
 	stmt.Table, stmt.Selects, stmt.BuildClauses = name.Table, table.Selectable(), db.Callback().Query().Clauses
 	stmt.ConnPool = d.Pool
 	r := &read{db: db, statement: c.statements.Build(db), options: options{refresh: refresh}}
-	r.plan, r.request.Began, r.request.Args = c.firstLook(stmt, r.statement), control.Now(), stmt.Vars
+	r.plan, r.request.Began, r.request.Args = c.firstLook(stmt, r.statement), clock.Now(), stmt.Vars
 	if out.Reason = c.prepare(ctx, r); out.Reason != "" {
 		return out
 	}

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/apptest"
-	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/kasketprom"
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/test/apptest"
+	"github.com/kasket-go/kasket/test/testenv"
 	m "github.com/kasket-go/kasket/testmodels"
 )
 

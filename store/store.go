@@ -89,6 +89,42 @@ func Tag(key string) string {
 // whereas any other run of errors makes it skip the whole store for a while.
 var ErrNodeDown = errors.New("store node is down")
 
+// Traits is what a store says about itself. The zero value suits any remote store.
+type Traits struct {
+	// InProcess is set if the data is in this process's memory. No other process
+	// can reach such a store, and its calls need no deadline.
+	InProcess bool
+}
+
+// Describer is a [Store] that declares its traits. A wrapper should pass on those of the store inside.
+type Describer interface {
+	Traits() Traits
+}
+
+// TraitsOf returns the traits that s declares, or else the zero value.
+func TraitsOf(s Store) Traits {
+	if describer, ok := s.(Describer); ok {
+		return describer.Traits()
+	}
+	return Traits{}
+}
+
+// Checker is a [Store] that can tell at db.Use that it will never work as configured.
+// A server that is merely down is no error.
+type Checker interface {
+	Check(ctx context.Context) error
+}
+
+// ErrUnsuitable is wrapped by the errors of a store whose server cannot keep
+// this contract until someone changes it. kasket logs such an error once.
+var ErrUnsuitable = errors.New("the server is unsuitable")
+
+// RemovalCounter is a [Store] that counts the entries it has dropped, for Cache.Stats.
+type RemovalCounter interface {
+	// Removed returns the counts for one table, whose keys have tags that start with space.
+	Removed(space string) (evictions, expirations int64)
+}
+
 // Inspector is a [Store] that can describe its nodes, for Cache.Status.
 type Inspector interface {
 	Nodes(ctx context.Context) []Node

@@ -9,8 +9,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/apptest"
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/apptest"
+	"github.com/kasket-go/kasket/test/testenv"
 	m "github.com/kasket-go/kasket/testmodels"
 )
 

@@ -66,7 +66,7 @@ func (d *database) revoke(ctx context.Context, targets []target) (flushReport, e
 		flushed = append(flushed, t.name)
 	}
 	// A process trusts what it last saw of the control table for one lease.
-	if !tasks.Sleep(ctx, control.Lease) {
+	if !tasks.Sleep(ctx, control.ViewTTL) {
 		return flushReport{}, fmt.Errorf("waiting for the applications to notice: %w", ctx.Err())
 	}
 	slices.Sort(flushed)

@@ -9,7 +9,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 // shell runs the command in an environment.

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 // total sums the series on /metrics whose names and labels start with a pattern.

@@ -15,8 +15,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/apptest"
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/apptest"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 // traffic returns a repeatable mix with 4% writes. Recent tickets get the most attention.

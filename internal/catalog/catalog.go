@@ -66,7 +66,7 @@ func (c *Catalog) On(ctx context.Context, q Querier) (*Catalog, error) {
 
 // Reload reads again all that c has read. It returns c if nothing differs, and
 // otherwise the new catalog, with the tables whose cached rows may be wrong.
-func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Reach, error) {
+func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Affected, error) {
 	c.mu.RLock()
 	old := maps.Clone(c.schemas)
 	c.mu.RUnlock()
@@ -75,7 +75,7 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Reach, error
 		err = next.loadSchemas(ctx, q, slices.Collect(maps.Keys(old)))
 	}
 	if err != nil {
-		return c, Reach{}, err
+		return c, Affected{}, err
 	}
 	same := next.Session == c.Session && maps.EqualFunc(c.functions, next.functions, func(a, b *function) bool {
 		return a.source == b.source && slices.Equal(a.path, b.path)
@@ -98,14 +98,14 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Reach, error
 		}
 	}
 	if same {
-		return c, Reach{}, nil
+		return c, Affected{}, nil
 	}
 	for name, f := range next.functions {
 		if was := c.functions[name]; was != nil && was.source != f.source {
 			w.call(name)
 		}
 	}
-	return next, w.Reach, w.err
+	return next, w.Affected, w.err
 }
 
 // Resolve returns the table that name means, or nil if there is none.

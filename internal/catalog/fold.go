@@ -15,9 +15,9 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// Plain returns the value that a driver sends for arg: nil, int64, uint64,
+// DriverValue returns the value that a driver sends for arg: nil, int64, uint64,
 // float64, bool, string, []byte or time.Time. It fails if drivers may differ.
-func Plain(arg any) (driver.Value, bool) {
+func DriverValue(arg any) (driver.Value, bool) {
 	switch v := arg.(type) {
 	case int64, string:
 		return arg, true
@@ -39,19 +39,19 @@ func Plain(arg any) (driver.Value, bool) {
 		// database/sql refuses a uint64 here, but pgx and MySQL's driver take it.
 		if value, err := valuer.Value(); err == nil {
 			if n, ok := value.(uint64); ok {
-				return Plain(n)
+				return DriverValue(n)
 			}
 		}
 	}
 	return value, err == nil
 }
 
-// Fold appends a form of value that is the same for all values that the column
+// AppendEqualityKey appends a form of value that is the same for all values that the column
 // takes as equal. It fails if the value's type does not match the column's. The
-// value comes from [Plain] or from the driver; q is used to learn a collation.
+// value comes from [DriverValue] or from the driver; q is used to learn a collation.
 //
 // Builds share guards that are named after these bytes, so they must not change.
-func (c *Column) Fold(ctx context.Context, q Querier, dst []byte, value driver.Value) ([]byte, bool) {
+func (c *Column) AppendEqualityKey(ctx context.Context, q Querier, dst []byte, value driver.Value) ([]byte, bool) {
 	if c.equality == unknown {
 		return dst, true
 	}
@@ -87,7 +87,7 @@ func (c *Column) Sorts() bool {
 	return c.equality == integer || c.equality == uuid && !c.session.MariaDB
 }
 
-// Restates reports whether assigning value, from [Plain], changes nothing in a
+// Restates reports whether assigning value, from [DriverValue], changes nothing in a
 // row where the column equals it. Most collations would let the spelling change.
 func (c *Column) Restates(value driver.Value) bool {
 	switch value.(type) {
@@ -99,7 +99,7 @@ func (c *Column) Restates(value driver.Value) bool {
 	return false
 }
 
-// Distinguishes reports whether Fold tells any values apart.
+// Distinguishes reports whether AppendEqualityKey tells any values apart.
 func (c *Column) Distinguishes() bool { return c.equality != unknown }
 
 // IgnoresCase reports whether a comparison with the column may ignore letter case.
@@ -172,7 +172,7 @@ func (c *Column) foldText(ctx context.Context, q Querier, dst []byte, text strin
 		n, err := strconv.ParseUint(text, 10, 64)
 		return bin.BigEndian.AppendUint64(append(dst, 2), n), err == nil && strconv.FormatUint(n, 10) == text
 	case boolean:
-		dst, _ = c.Fold(ctx, q, dst, text == "true")
+		dst, _ = c.AppendEqualityKey(ctx, q, dst, text == "true")
 		return dst, text == "true" || text == "false"
 	case uuid:
 		return appendUUID(append(dst, 3), text)

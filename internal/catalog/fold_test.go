@@ -13,7 +13,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 var samples = flag.Int("samples", 400, "random strings for each collation")
@@ -99,7 +99,7 @@ func checkFolds(t *testing.T, pool *sql.DB, column *catalog.Column) {
 			rank int
 		)
 		require.NoError(t, rows.Scan(&text, &rank))
-		folded, ok := column.Fold(t.Context(), pool, nil, text)
+		folded, ok := column.AppendEqualityKey(t.Context(), pool, nil, text)
 		if earlier, seen := first[rank]; !ok {
 			declined++
 		} else if !seen {

@@ -6,8 +6,8 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// Pins is how a WHERE clause fixes the values of some columns.
-type Pins struct {
+// Fixed is how a WHERE clause fixes the values of some columns.
+type Fixed struct {
 	// Conditions holds the positions of the conditions that fix them.
 	Conditions []int
 	// Count is the number of tuples that they allow, counting repeats.
@@ -22,9 +22,9 @@ type pinSource struct {
 	offset, width, stride int
 }
 
-// Pin returns how where fixes all of columns, to at most limit tuples.
-func (t *Table) Pin(where []sqltext.Condition, columns []*Column, limit int) (Pins, bool) {
-	p := Pins{Count: 1}
+// FixedValues returns how where fixes all of columns, to at most limit tuples.
+func (t *Table) FixedValues(where []sqltext.Condition, columns []*Column, limit int) (Fixed, bool) {
+	p := Fixed{Count: 1}
 	strides := map[int]int{}
 	for _, column := range columns {
 		best, offset := -1, 0
@@ -50,7 +50,7 @@ func (t *Table) Pin(where []sqltext.Condition, columns []*Column, limit int) (Pi
 }
 
 // Operand returns the value of one column in one of the tuples.
-func (p *Pins) Operand(tuple, column int) *sqltext.Operand {
+func (p *Fixed) Operand(tuple, column int) *sqltext.Operand {
 	s := &p.sources[column]
 	return &s.values[tuple/s.stride%(len(s.values)/s.width)*s.width+s.offset]
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// Reach is where a statement's changes may land, through foreign keys,
+// Affected is where a statement's changes may land, through foreign keys,
 // triggers, functions and partitions.
-type Reach struct {
+type Affected struct {
 	// Tables may change in any row.
 	Tables []*Table
 	// Anything is set if every table may change.
@@ -28,12 +28,12 @@ type Reach struct {
 	Retouched []string
 }
 
-// Reach follows a statement to every table that it may change.
-func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (Reach, error) {
+// AffectedTables follows a statement to every table that it may change.
+func (c *Catalog) AffectedTables(ctx context.Context, q Querier, s *sqltext.Statement) (Affected, error) {
 	if s.Write != nil && len(s.Calls) == 0 && !s.Anything {
 		// Most writes set nothing off.
 		if t, _ := c.Resolve(ctx, q, s.Write.Table); t != nil && !t.opaque && len(t.children)+len(t.triggers)+len(t.relatives) == 0 {
-			return Reach{Direct: t}, nil
+			return Affected{Direct: t}, nil
 		}
 	}
 	w := c.walk(ctx, q)
@@ -59,11 +59,11 @@ func (c *Catalog) Reach(ctx context.Context, q Querier, s *sqltext.Statement) (R
 	for _, name := range s.Calls {
 		w.call(name)
 	}
-	return w.Reach, w.err
+	return w.Affected, w.err
 }
 
 type walk struct {
-	Reach
+	Affected
 	resolve   func(sqltext.Name) *Table
 	functions map[string]*function
 	err       error

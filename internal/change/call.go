@@ -42,8 +42,8 @@ func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *cata
 			continue
 		}
 		given, assigned := c.Write.Given[pin.Columns[0]]
-		to, _ := catalog.Plain(given.Value(c.Args))
-		from, _ := catalog.Plain(pin.Values[0].Value(c.Args))
+		to, _ := catalog.DriverValue(given.Value(c.Args))
+		from, _ := catalog.DriverValue(pin.Values[0].Value(c.Args))
 		if _, isBytes := to.([]byte); !assigned || isBytes || from != to {
 			continue
 		}

@@ -34,7 +34,7 @@ func (o *Observer) pinnedKey() *keyed {
 		if len(key) == 0 || slices.Contains(key, nil) {
 			continue
 		}
-		pins, ok := o.Table.Pin(o.Write.Where, key, MaxRows)
+		pins, ok := o.Table.FixedValues(o.Write.Where, key, MaxRows)
 		var values []any
 		for i := 0; ok && i < pins.Count*len(key); i++ {
 			operand := pins.Operand(i/len(key), i%len(key))

@@ -236,7 +236,7 @@ func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
 	if !c.AutoIncrement || operand.Kind == sqltext.Expression {
 		return false
 	}
-	value, ok := catalog.Plain(operand.Value(o.Args))
+	value, ok := catalog.DriverValue(operand.Value(o.Args))
 	return ok && (value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0)))
 }
 

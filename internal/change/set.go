@@ -25,8 +25,8 @@ type Set struct {
 	Tables map[sqltext.Name]*Table
 	// Anything is set if every table may have changed.
 	Anything bool
-	// Rewires is set if other processes must read the catalog again.
-	Rewires bool
+	// ChangesCascades is set if other processes must read the catalog again.
+	ChangesCascades bool
 }
 
 // Table is what has changed in one table.
@@ -73,7 +73,7 @@ func (ix Index) guards(ctx context.Context, q catalog.Querier, count int, tuples
 		folded = folded[:0]
 		for i, column := range ix.Columns {
 			var ok bool
-			if folded, ok = column.Fold(ctx, q, folded, tuples[n*len(ix.Columns)+i]); !ok {
+			if folded, ok = column.AppendEqualityKey(ctx, q, folded, tuples[n*len(ix.Columns)+i]); !ok {
 				return nil, false
 			}
 		}
@@ -84,13 +84,13 @@ func (ix Index) guards(ctx context.Context, q catalog.Querier, count int, tuples
 
 // pinnedValues returns the values to which a WHERE clause confines an index, if it does.
 func pinnedValues(ctx context.Context, q catalog.Querier, t *catalog.Table, index Index, where []sqltext.Condition, args []any) (*Values, bool) {
-	pins, ok := t.Pin(where, index.Columns, MaxRows)
+	pins, ok := t.FixedValues(where, index.Columns, MaxRows)
 	if !ok {
 		return nil, false
 	}
 	tuples := make([]driver.Value, pins.Count*len(index.Columns))
 	for i := range tuples {
-		if tuples[i], ok = catalog.Plain(pins.Operand(i/len(index.Columns), i%len(index.Columns)).Value(args)); !ok {
+		if tuples[i], ok = catalog.DriverValue(pins.Operand(i/len(index.Columns), i%len(index.Columns)).Value(args)); !ok {
 			return nil, false
 		}
 	}
@@ -107,7 +107,7 @@ func (t *Table) Guards(index string) (guards []guard.Guard, precise bool) {
 }
 
 // IsEmpty reports whether nothing has changed.
-func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && !s.Rewires }
+func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && !s.ChangesCascades }
 
 // Add includes the changes to one table. An index stays precise only while every statement keeps it so.
 func (s *Set) Add(t *Table) {
@@ -138,8 +138,8 @@ func (s *Set) AddWhole(tables ...*catalog.Table) {
 	}
 }
 
-// AddReach includes every row of every table that a statement may change.
-func (s *Set) AddReach(reach catalog.Reach) {
+// AddAffected includes every row of every table that a statement may change.
+func (s *Set) AddAffected(reach catalog.Affected) {
 	s.Anything = s.Anything || reach.Anything
 	s.AddWhole(append(slices.Clip(reach.Tables), reach.Direct)...)
 }
@@ -147,7 +147,7 @@ func (s *Set) AddReach(reach catalog.Reach) {
 // Merge includes other, and reports whether s may have grown.
 func (s *Set) Merge(other Set) (grown bool) {
 	grown = other.Anything && !s.Anything
-	s.Anything, s.Rewires = s.Anything || other.Anything, s.Rewires || other.Rewires
+	s.Anything, s.ChangesCascades = s.Anything || other.Anything, s.ChangesCascades || other.ChangesCascades
 	for name, t := range other.Tables {
 		grown = grown || s.Tables[name] == nil || len(s.Tables[name].Indexes) > 0
 		s.Add(t)

@@ -15,7 +15,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/change"
-	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/source"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -68,11 +68,11 @@ func (d *Database) MayWrite(ctx context.Context, pool gorm.ConnPool, calls []str
 	case *Tx:
 		base.mu.Lock()
 		defer base.mu.Unlock()
-		return base.changes.Rewires || base.catalog.MayWrite(calls)
+		return base.changes.ChangesCascades || base.catalog.MayWrite(calls)
 	case gorm.TxCommitter:
 	default:
 		if d.manual(base, nil) == nil {
-			_ = d.Ready(ctx, connectionOf(base), control.Now(), source.Recent) // the query will meet any error too
+			_ = d.Ready(ctx, connectionOf(base), clock.Now(), source.Recent) // the query will meet any error too
 		}
 	}
 	return d.Catalog().MayWrite(calls)
@@ -135,11 +135,11 @@ func (d *Database) runOutside(ctx context.Context, pool gorm.ConnPool, call *cha
 // uncached returns what a statement changes if nobody caches any of it. It then
 // needs no transaction, only a look afterwards for a claim made meanwhile.
 func (d *Database) uncached(ctx context.Context, base gorm.ConnPool, call *change.Call) (changes change.Set, ok bool) {
-	if d.Diverged() || d.Ready(ctx, connectionOf(base), control.Now(), source.Current) != nil {
+	if d.Diverged() || d.Ready(ctx, connectionOf(base), clock.Now(), source.Current) != nil {
 		return changes, false
 	}
-	reach, err := d.Catalog().Reach(ctx, base, call.Statement)
-	changes.AddReach(reach)
+	reach, err := d.Catalog().AffectedTables(ctx, base, call.Statement)
+	changes.AddAffected(reach)
 	ok = err == nil && !reach.Anything && len(reach.Missing) == 0
 	for _, t := range changes.Tables {
 		ok = ok && len(d.indexNames(t.Table, d.Declared(t.Table, call.Model))) == 0
@@ -150,7 +150,7 @@ func (d *Database) uncached(ctx context.Context, base gorm.ConnPool, call *chang
 // runHeld runs a statement that commits by itself, behind a fence.
 func (d *Database) runHeld(ctx context.Context, base gorm.ConnPool, call *change.Call) (reply change.Reply, err error) {
 	h := d.newHold(false)
-	var safeAt control.Instant
+	var safeAt clock.Instant
 	defer func() { sleepUntil(safeAt) }()
 	conn, release, err := source.Pin(ctx, base)
 	if err != nil {
@@ -159,12 +159,12 @@ func (d *Database) runHeld(ctx context.Context, base gorm.ConnPool, call *change
 	}
 	defer release()
 	defer func() { safeAt = h.end(ctx, conn, answered(ctx, conn, err)) }()
-	_ = d.Ready(ctx, conn, control.Now(), source.Need(!call.DDL)) // without a view, the end revokes
+	_ = d.Ready(ctx, conn, clock.Now(), source.Need(!call.DDL)) // without a view, the end revokes
 	if err = h.add(ctx, conn, d.reachOn(ctx, conn, call, d.Diverged())); isRefusal(err) {
 		return reply, err
 	}
 	reply, err = call.On(ctx, conn)
-	d.noteSession(ctx, conn, call.DDL, call.Rewires, call.Lasting)
+	d.noteSession(ctx, conn, call.DDL, call.ChangesCascades, call.Lasting)
 	return reply, err
 }
 
@@ -177,15 +177,15 @@ func (d *Database) reachOn(ctx context.Context, conn gorm.ConnPool, call *change
 	if err != nil {
 		return change.Set{Anything: true}
 	}
-	reach, err := cat.Reach(ctx, conn, call.Statement)
-	changes.AddReach(reach)
+	reach, err := cat.AffectedTables(ctx, conn, call.Statement)
+	changes.AddAffected(reach)
 	changes.Anything = changes.Anything || err != nil || d.lacks(reach, call)
-	changes.Rewires = call.Rewires
+	changes.ChangesCascades = call.ChangesCascades
 	return changes
 }
 
 // lacks reports whether a statement writes to a real table that the catalog does not have.
-func (d *Database) lacks(reach catalog.Reach, call *change.Call) bool {
+func (d *Database) lacks(reach catalog.Affected, call *change.Call) bool {
 	return !call.DDL && slices.ContainsFunc(reach.Missing, func(name sqltext.Name) bool { return !d.IsTemporary(name) })
 }
 
@@ -256,8 +256,8 @@ func (d *Database) Expire(ctx context.Context, pool gorm.ConnPool, changes chang
 	return err
 }
 
-func sleepUntil(at control.Instant) {
+func sleepUntil(at clock.Instant) {
 	if at != 0 {
-		time.Sleep(at.Sub(control.Now()))
+		time.Sleep(at.Sub(clock.Now()))
 	}
 }

@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/source"
@@ -17,7 +18,7 @@ func (w *writer) release(ctx context.Context) {
 		if p.client == nil {
 			continue
 		}
-		began := control.Now()
+		began := clock.Now()
 		id, err := p.fence.Release(ctx, p.client)
 		if err != nil && p.owner != "" {
 			w.Report(ctx, name, began, err)
@@ -25,7 +26,7 @@ func (w *writer) release(ctx context.Context) {
 		if err != nil || !w.IsOwner(p.owner, id) {
 			p.owner = ""
 		}
-		p.took += control.Now().Sub(began)
+		p.took += clock.Now().Sub(began)
 	}
 }
 
@@ -50,9 +51,9 @@ func (w *writer) catchUp(ctx context.Context, view *control.View) {
 //
 // If the outcome is not definite the commit may still be on its way, so the
 // fences are left to lapse.
-func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) (safeAt control.Instant) {
+func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) (safeAt clock.Instant) {
 	// A claim that is newer than this view can only lead to reads of the new rows.
-	committed, view := control.Now(), w.Control.View()
+	committed, view := clock.Now(), w.Control.View()
 	if definite {
 		w.catchUp(ctx, view)
 		w.release(ctx)
@@ -75,7 +76,7 @@ func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) 
 		if err != nil {
 			w.Report(ctx, "", committed, err)
 			w.Owe()
-			return control.Now().Add(control.Lease)
+			return clock.Now().Add(control.ViewTTL)
 		}
 		view = w.Control.View()
 	}
@@ -96,7 +97,7 @@ func (w *writer) finish(ctx context.Context, conn gorm.ConnPool, definite bool) 
 //  1. a writer without the store moves a row from list A to list B, revokes, and waits;
 //  2. this writer changes the row, and invalidates list B;
 //  3. if it returned now, readers would still find the older row in list A.
-func (w *writer) missedRevoke(ctx context.Context, conn gorm.ConnPool, view *control.View, committed control.Instant) bool {
+func (w *writer) missedRevoke(ctx context.Context, conn gorm.ConnPool, view *control.View, committed clock.Instant) bool {
 	if conn == nil || view.Alone && view.Fresh(committed) {
 		return false
 	}
@@ -141,11 +142,11 @@ func (w *writer) mustTell() bool {
 			return true
 		}
 	}
-	return w.changes.Rewires && !w.Control.View().Alone
+	return w.changes.ChangesCascades && !w.Control.View().Alone
 }
 
 // settle revokes what the latest view shows to be uncovered, which a claim made during the write may be.
-func (w *writer) settle(ctx context.Context, conn gorm.ConnPool) (safeAt control.Instant, err error) {
+func (w *writer) settle(ctx context.Context, conn gorm.ConnPool) (safeAt clock.Instant, err error) {
 	names := w.uncovered(w.Control.View())
 	for _, name := range names {
 		w.tables[name].revoked = true
@@ -155,14 +156,14 @@ func (w *writer) settle(ctx context.Context, conn gorm.ConnPool) (safeAt control
 			return 0, err
 		}
 	}
-	if w.changes.Rewires && !w.Control.View().Alone {
-		err, safeAt = w.Control.Announce(ctx, conn), control.Now().Add(control.Lease)
+	if w.changes.ChangesCascades && !w.Control.View().Alone {
+		err, safeAt = w.Control.Announce(ctx, conn), clock.Now().Add(control.ViewTTL)
 	}
 	for name := range w.changes.Tables {
 		if other := w.Foreign(name.Schema); other != nil && err == nil {
 			var listed bool
 			if listed, err = other.RevokeListed(ctx, conn, name.Table); listed {
-				safeAt = control.Now().Add(control.Lease)
+				safeAt = clock.Now().Add(control.ViewTTL)
 			}
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/source"
@@ -40,7 +41,7 @@ type foreign struct {
 func (f *foreign) note(s *sqltext.Statement) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.ddl, f.rewires, f.ownSession = f.ddl || s.DDL, f.rewires || s.Rewires, f.ownSession || s.Session
+	f.ddl, f.rewires, f.ownSession = f.ddl || s.DDL, f.rewires || s.ChangesCascades, f.ownSession || s.Session
 }
 
 // reach returns what a statement in the transaction may change.
@@ -97,10 +98,10 @@ func (d *Database) unseen(ctx context.Context, tx gorm.ConnPool) (*foreign, erro
 	if f != nil {
 		return f, nil
 	}
-	limited, cancel := context.WithTimeout(ctx, control.Lease)
+	limited, cancel := context.WithTimeout(ctx, control.ViewTTL)
 	defer cancel()
 	if db, ok := d.Pool.(*sql.DB); !ok || db.Stats().MaxOpenConnections != 1 {
-		_ = d.Ready(limited, nil, control.Now(), source.Current) // a table that it lacks counts as every table
+		_ = d.Ready(limited, nil, clock.Now(), source.Current) // a table that it lacks counts as every table
 	}
 	// database/sql closes a transaction's statements once its commit has returned.
 	probe, err := tx.PrepareContext(ctx, fmt.Sprintf("SELECT %d", rand.Int32()))
@@ -127,16 +128,16 @@ func (d *Database) unseen(ctx context.Context, tx gorm.ConnPool) (*foreign, erro
 func endOf(tx gorm.ConnPool, probe *sql.Stmt) func() bool {
 	cancelled, cancel := context.WithCancel(context.Background())
 	cancel()
-	var doneAt control.Instant
+	var doneAt clock.Instant
 	return func() bool {
 		if _, err := probe.ExecContext(cancelled); !errors.Is(err, context.Canceled) {
 			return true
 		}
 		// A commit that fails with driver.ErrBadConn leaves the statement open.
 		if tx, ok := tx.(gorm.Tx); ok && doneAt == 0 && errors.Is(tx.StmtContext(context.Background(), new(sql.Stmt)).Close(), sql.ErrTxDone) {
-			doneAt = control.Now()
+			doneAt = clock.Now()
 		}
-		return doneAt != 0 && control.Now().Sub(doneAt) > guard.FenceTime
+		return doneAt != 0 && clock.Now().Sub(doneAt) > guard.FenceTime
 	}
 }
 
@@ -151,7 +152,7 @@ func (d *Database) watch(ctx context.Context, base gorm.ConnPool, f *foreign, en
 }
 
 // close ends a foreign transaction, unless that has been done.
-func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, conn gorm.ConnPool, definite bool) (safeAt control.Instant) {
+func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, conn gorm.ConnPool, definite bool) (safeAt clock.Instant) {
 	d.mu.Lock()
 	open := d.open[base] == f
 	if open {
@@ -168,7 +169,7 @@ func (d *Database) close(ctx context.Context, base gorm.ConnPool, f *foreign, co
 	if base == d.Pool {
 		defer d.poolInTransaction.Store(false)
 		// Polls may have run inside the transaction.
-		_ = d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, control.Now()) })
+		_ = d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, clock.Now()) })
 	}
 	return f.end(ctx, conn, definite)
 }
@@ -197,7 +198,7 @@ func (d *Database) manual(base gorm.ConnPool, s *sqltext.Statement) *foreign {
 func (d *Database) runManual(ctx context.Context, f *foreign, pool gorm.ConnPool, call *change.Call) (change.Reply, error) {
 	base := Base(pool)
 	if call.Transaction == sqltext.Begins || call.Transaction == sqltext.AutocommitOff {
-		_ = d.Ready(ctx, connectionOf(base), control.Now(), source.Current) // a table that it lacks counts as every table
+		_ = d.Ready(ctx, connectionOf(base), clock.Now(), source.Current) // a table that it lacks counts as every table
 	}
 	if err := f.addSeeing(ctx, nil, base, f.reach(ctx, base, call)); isRefusal(err) {
 		return change.Reply{}, err

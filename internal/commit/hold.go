@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/source"
 )
@@ -74,9 +75,9 @@ func (h *hold) block() {
 
 // renew holds the fences again, and revokes whatever they do not cover. A claim
 // takes longer to open than the time between renewals, so none gets the chance.
-func (h *hold) renew(ctx context.Context, conn, tx gorm.ConnPool) (safeAt control.Instant, err error) {
+func (h *hold) renew(ctx context.Context, conn, tx gorm.ConnPool) (safeAt clock.Instant, err error) {
 	onConnection := func(use func(context.Context, gorm.ConnPool) error) error {
-		limited, cancel := context.WithTimeout(ctx, control.Lease)
+		limited, cancel := context.WithTimeout(ctx, control.ViewTTL)
 		defer cancel()
 		if conn != nil {
 			limited = ctx
@@ -84,7 +85,7 @@ func (h *hold) renew(ctx context.Context, conn, tx gorm.ConnPool) (safeAt contro
 		return h.With(limited, conn, func(conn gorm.ConnPool) error { return use(limited, conn) })
 	}
 	view := h.Control.View()
-	if now := control.Now(); view.Age(now) > 2*control.Lease {
+	if now := clock.Now(); view.Age(now) > 2*control.ViewTTL {
 		err = onConnection(func(ctx context.Context, conn gorm.ConnPool) error { return h.Control.Poll(ctx, conn, now) })
 		if view = h.Control.View(); err != nil && tx != nil {
 			if view, err = h.Control.Peek(ctx, tx); err != nil {
@@ -109,7 +110,7 @@ func (h *hold) renew(ctx context.Context, conn, tx gorm.ConnPool) (safeAt contro
 }
 
 func (h *hold) keepUp(ctx context.Context) {
-	ticker := time.NewTicker(control.Lease)
+	ticker := time.NewTicker(control.ViewTTL)
 	defer ticker.Stop()
 	for {
 		select {
@@ -137,7 +138,7 @@ func (h *hold) isOver() bool {
 }
 
 // end is called once the changes are committed or undone. It returns when the write may return.
-func (h *hold) end(ctx context.Context, conn gorm.ConnPool, definite bool) (safeAt control.Instant) {
+func (h *hold) end(ctx context.Context, conn gorm.ConnPool, definite bool) (safeAt clock.Instant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	defer h.Writers.Add(-1)

@@ -72,7 +72,7 @@ func answered(ctx context.Context, conn gorm.ConnPool, err error) bool {
 	if err == nil {
 		return true
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), control.Lease)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), control.ViewTTL)
 	defer cancel()
 	c, ok := conn.(*sql.Conn)
 	return ok && c.PingContext(ctx) == nil

@@ -10,7 +10,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/change"
-	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/source"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -40,7 +40,7 @@ type Tx struct {
 
 func (d *Database) beginOn(ctx context.Context, conn gorm.ConnPool, release func(), opts *sql.TxOptions) (*Tx, error) {
 	d.Writers.Add(1)
-	_ = d.Ready(ctx, conn, control.Now(), source.Current) // without a view, the commit revokes
+	_ = d.Ready(ctx, conn, clock.Now(), source.Current) // without a view, the commit revokes
 	inner, err := begin(ctx, conn, opts)
 	if err != nil {
 		d.Writers.Add(-1)
@@ -68,9 +68,9 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 	}
 	call.DropRestatements(ctx, t.ConnPool, t.catalog)
 	d, reach := t.Database, t.reach(ctx, call)
-	t.changes.Rewires = t.changes.Rewires || call.Rewires
+	t.changes.ChangesCascades = t.changes.ChangesCascades || call.ChangesCascades
 	if call.Commits || !call.Atomic && !call.DDL && call.ChangesRows() || t.hold != nil {
-		t.changes.AddReach(reach)
+		t.changes.AddAffected(reach)
 		t.changes.Anything = t.changes.Anything || d.lacks(reach, call)
 		if err := t.holdChanges(ctx); isRefusal(err) {
 			return reply, err
@@ -79,7 +79,7 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 	if reach.Direct != nil && t.hold == nil && !d.IsHidden(call.Write.Table) {
 		var changed bool
 		if reply, changed, err = t.observe(ctx, pool, call, reach); !changed && reach.ByRow {
-			reach = catalog.Reach{}
+			reach = catalog.Affected{}
 		}
 		reach.Direct = nil
 	} else {
@@ -92,7 +92,7 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 			d.CatalogChanged(false)
 		}
 	}
-	t.changes.AddReach(reach)
+	t.changes.AddAffected(reach)
 	t.ddl, t.lasting = t.ddl || call.DDL, t.lasting || call.Lasting
 	t.ownCatalog, t.ownSession = t.ownCatalog || call.DDL, t.ownSession || call.Session
 	if t.catalog.RollsBack(err) {
@@ -102,27 +102,27 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 }
 
 // reach follows a statement through the catalog as the transaction sees it.
-func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Reach {
+func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Affected {
 	cat, err := t.catalog, error(nil)
 	switch {
 	case len(call.Targets) == 0 && len(call.Calls) == 0:
-		return catalog.Reach{Anything: call.Anything}
+		return catalog.Affected{Anything: call.Anything}
 	case t.ownCatalog && !call.DDL:
 		cat, err = cat.Anew(ctx, t.ConnPool)
 	case t.ownSession:
 		cat, err = cat.On(ctx, t.ConnPool)
 	}
 	if err != nil {
-		return catalog.Reach{Anything: true}
+		return catalog.Affected{Anything: true}
 	}
 	// On PostgreSQL a rollback to a savepoint, which is not seen here, undoes SET.
 	t.catalog, t.ownSession, t.ownCatalog = cat, t.ownSession && cat.Server == sqltext.Postgres, t.ownCatalog && call.DDL
-	reach, err := cat.Reach(ctx, t.ConnPool, call.Statement)
+	reach, err := cat.AffectedTables(ctx, t.ConnPool, call.Statement)
 	reach.Anything = reach.Anything || err != nil
 	return reach
 }
 
-func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call, reach catalog.Reach) (_ change.Reply, anyRow bool, _ error) {
+func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call, reach catalog.Affected) (_ change.Reply, anyRow bool, _ error) {
 	d, declared := t.Database, t.Database.Declared(reach.Direct, call.Model)
 	observer := change.Observer{
 		Call: call, Session: &t.catalog.Session, Table: reach.Direct, Retouched: reach.Retouched,
@@ -142,7 +142,7 @@ func (t *Tx) holdChanges(ctx context.Context) error {
 		t.hold = t.Database.newHold(true)
 	}
 	changes := t.changes
-	t.changes = change.Set{Rewires: changes.Rewires}
+	t.changes = change.Set{ChangesCascades: changes.ChangesCascades}
 	return t.hold.add(ctx, nil, changes)
 }
 
@@ -185,7 +185,7 @@ func (t *Tx) end(commit bool) error {
 }
 
 // conclude runs finish, which is COMMIT or ROLLBACK, and gives the connection back.
-func (t *Tx) conclude(ctx context.Context, finish func() error, invalidates bool) (safeAt control.Instant, err error) {
+func (t *Tx) conclude(ctx context.Context, finish func() error, invalidates bool) (safeAt clock.Instant, err error) {
 	d, inner := t.Database, t.ConnPool.(gorm.TxCommitter)
 	defer d.Writers.Add(-1)
 	defer t.release()
@@ -209,7 +209,7 @@ func (t *Tx) conclude(ctx context.Context, finish func() error, invalidates bool
 		t.release()
 		conn = nil
 	}
-	d.noteSession(ctx, t.conn, t.ddl, t.changes.Rewires, t.lasting)
+	d.noteSession(ctx, t.conn, t.ddl, t.changes.ChangesCascades, t.lasting)
 	switch {
 	case refused:
 		w.release(ctx)

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 )
@@ -82,7 +83,7 @@ func (w *writer) fence(ctx context.Context, view *control.View) error {
 		if p.client == nil {
 			p.client = w.clientOf(row.Owner)
 		}
-		began, err := control.Now(), error(nil)
+		began, err := clock.Now(), error(nil)
 		switch {
 		case p.client != nil:
 			err = w.hold(ctx, name, t, row, p)
@@ -115,7 +116,7 @@ func (w *writer) clientOf(owner string) *guard.Client {
 }
 
 func (w *writer) hold(ctx context.Context, name string, t *change.Table, row *control.Row, p *progress) error {
-	began, whole := control.Now(), 0
+	began, whole := clock.Now(), 0
 	for _, index := range row.Indexes {
 		guards, precise := t.Guards(index)
 		if p.fence.Add(guards); !precise {
@@ -129,7 +130,7 @@ func (w *writer) hold(ctx context.Context, name string, t *change.Table, row *co
 	if p.owner, p.indexes = "", row.Indexes; err == nil {
 		p.owner = w.Owner(id)
 	}
-	p.took += control.Now().Sub(began)
+	p.took += clock.Now().Sub(began)
 	return err
 }
 
@@ -156,7 +157,7 @@ func (w *writer) prepare(ctx context.Context, tx gorm.ConnPool, deadline time.Ti
 	if err := w.fence(limited, view); err != nil {
 		return err
 	}
-	uncovered, aging := w.uncovered(view), view.Aging(control.Now())
+	uncovered, aging := w.uncovered(view), view.Aging(clock.Now())
 	if len(uncovered) == 0 && !aging {
 		return nil
 	}

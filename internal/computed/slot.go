@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/query"
@@ -31,7 +32,7 @@ type Slot struct {
 var everything = []string{control.IndexName(nil)}
 
 // Open returns the slot of a question, or why the cache cannot be used now.
-func Open(ctx context.Context, s *source.Source, question []byte, began control.Instant) (_ Slot, bypass string, err error) {
+func Open(ctx context.Context, s *source.Source, question []byte, began clock.Instant) (_ Slot, bypass string, err error) {
 	claim := source.Claim{Table: RowName, Index: everything[0], Indexes: everything, Client: s.Shared}
 	row, bypass, err := s.Admit(ctx, &claim, began)
 	digest := guard.NewDigest(question)

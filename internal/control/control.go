@@ -11,6 +11,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -59,7 +60,7 @@ var errContended = errors.New("other processes keep changing the control table")
 
 // Poll makes sure that the view's poll began no earlier than notBefore. The
 // caller brings the connection, since waiting for one under the lock could deadlock.
-func (c *Control) Poll(ctx context.Context, conn gorm.ConnPool, notBefore Instant) error {
+func (c *Control) Poll(ctx context.Context, conn gorm.ConnPool, notBefore clock.Instant) error {
 	if err := c.polling.Lock(ctx); err != nil {
 		return err
 	}
@@ -100,12 +101,12 @@ func (c *Control) Peek(ctx context.Context, conn gorm.ConnPool) (*View, error) {
 // the end: each is the safe side.
 func (c *Control) read(ctx context.Context, conn gorm.ConnPool, last *View) (*View, error) {
 	_, private := c.Table.(*Memory)
-	v := &View{start: Now(), process: unclaimed, timeless: private}
+	v := &View{start: clock.Now(), process: unclaimed, timeless: private}
 	rows, err := c.Load(ctx, conn)
 	if err != nil {
 		return nil, err
 	}
-	end := Now()
+	end := clock.Now()
 	v.Tables = make(map[string]*Row, len(rows))
 	for _, row := range rows {
 		before := last.Row(row.Name)
@@ -144,7 +145,7 @@ func newEpoch() int64 { return 2 * mathrand.Int64N(1<<60) }
 // reopen opens the rows that have been quiet long enough, and reports whether it tried any.
 func (c *Control) reopen(ctx context.Context, conn gorm.ConnPool, v *View) (tried bool) {
 	try := func(row *Row) {
-		next, quiet := *row, v.start.Sub(row.revSeen) >= Quiet
+		next, quiet := *row, v.start.Sub(row.revSeen) >= SettleTime
 		switch {
 		case row == v.process && row.Owner == Several && quiet:
 			// Any other process that is still there will contest this.
@@ -181,7 +182,7 @@ func (c *Control) Claim(ctx context.Context, conn gorm.ConnPool, table, owner st
 	if err := c.Swap(ctx, conn, row, &next); err != nil {
 		return err
 	}
-	return c.Poll(ctx, conn, Now())
+	return c.Poll(ctx, conn, clock.Now())
 }
 
 // Leave lets the next process be alone at once, if this one was and idle

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 )
 
@@ -35,7 +36,7 @@ type process struct {
 // run gives a test a fake clock, a table, and a way to start processes on it.
 func run(t *testing.T, test func(t *testing.T, shared *table, join func() process)) {
 	synctest.Test(t, func(t *testing.T) {
-		time.Sleep(time.Hour - time.Duration(control.Now())) // the fake clock starts long before the process did
+		time.Sleep(time.Hour - time.Duration(clock.Now())) // the fake clock starts long before the process did
 		shared := &table{Memory: control.NewMemory()}
 		test(t, shared, func() process {
 			p := process{control.New(shared), t}
@@ -46,7 +47,7 @@ func run(t *testing.T, test func(t *testing.T, shared *table, join func() proces
 }
 
 func (p process) poll() *control.View {
-	require.NoError(p.t, p.Poll(p.t.Context(), nil, control.Now()))
+	require.NoError(p.t, p.Poll(p.t.Context(), nil, clock.Now()))
 	return p.View()
 }
 
@@ -66,9 +67,9 @@ func (p process) revoke() { require.NoError(p.t, p.Revoke(p.t.Context(), nil, "i
 func TestAViewAgesFromTheStartOfItsPoll(t *testing.T) {
 	run(t, func(t *testing.T, shared *table, join func() process) {
 		p := join()
-		shared.delay = control.Lease
-		require.False(t, p.poll().Fresh(control.Now()))
-		require.True(t, p.poll().Fresh(control.Now()))
+		shared.delay = control.ViewTTL
+		require.False(t, p.poll().Fresh(clock.Now()))
+		require.True(t, p.poll().Fresh(clock.Now()))
 	})
 }
 
@@ -77,9 +78,9 @@ func TestAClosedRowIsFirstSeenAtTheEndOfThePoll(t *testing.T) {
 	run(t, func(t *testing.T, shared *table, join func() process) {
 		p, other := join(), join()
 		other.claim("store")
-		shared.delay = control.Quiet
+		shared.delay = control.SettleTime
 		safeAt := p.poll().SafeAt("items")
-		require.Equal(t, control.Now().Add(control.Lease), safeAt)
+		require.Equal(t, clock.Now().Add(control.ViewTTL), safeAt)
 		require.False(t, p.poll().Row("items").Open())
 	})
 }
@@ -93,7 +94,7 @@ func TestASlowPollNeverReplacesANewerView(t *testing.T) {
 		synctest.Wait()
 		p.revoke()
 		p.poll()
-		time.Sleep(control.Lease)
+		time.Sleep(control.ViewTTL)
 		require.Empty(t, p.View().Row("items").Owner)
 	})
 }
@@ -111,11 +112,11 @@ func TestNobodyIsAloneOnceASecondProcessHasPolled(t *testing.T) {
 func TestAProcessIsAloneOnlyAfterTwoQuietTimesWithoutObjection(t *testing.T) {
 	run(t, func(t *testing.T, _ *table, join func() process) {
 		other, p := join(), join()
-		require.False(t, p.pollAfter(control.Quiet).Alone)
+		require.False(t, p.pollAfter(control.SettleTime).Alone)
 		other.poll()
-		require.False(t, p.pollAfter(control.Quiet).Alone)
-		require.False(t, p.pollAfter(control.Quiet).Alone)
-		require.True(t, p.pollAfter(control.Quiet).Alone)
+		require.False(t, p.pollAfter(control.SettleTime).Alone)
+		require.False(t, p.pollAfter(control.SettleTime).Alone)
+		require.True(t, p.pollAfter(control.SettleTime).Alone)
 	})
 }
 
@@ -123,9 +124,9 @@ func TestAClaimOpensAQuietTimeAfterItsLastChange(t *testing.T) {
 	run(t, func(t *testing.T, _ *table, join func() process) {
 		p, _ := join(), join()
 		p.claim("store", "a")
-		time.Sleep(control.Quiet / 2)
+		time.Sleep(control.SettleTime / 2)
 		p.claim("store", "b")
-		require.False(t, p.pollAfter(control.Quiet-time.Millisecond).Row("items").Open())
+		require.False(t, p.pollAfter(control.SettleTime-time.Millisecond).Row("items").Open())
 		require.True(t, p.pollAfter(time.Millisecond).Row("items").Open())
 	})
 }
@@ -157,8 +158,8 @@ func TestAFleetLeavesARevokedRowAloneForTwoLeases(t *testing.T) {
 		p.claim("store")
 		p.revoke()
 		require.False(t, p.poll().MayClaim("items"))
-		require.False(t, p.pollAfter(control.Lease).MayClaim("items"))
-		require.True(t, p.pollAfter(control.Lease).MayClaim("items"))
+		require.False(t, p.pollAfter(control.ViewTTL).MayClaim("items"))
+		require.True(t, p.pollAfter(control.ViewTTL).MayClaim("items"))
 	})
 }
 
@@ -169,11 +170,11 @@ func TestAWriterWaitsFromFirstSeeingTheExactEpoch(t *testing.T) {
 		reader.claim("store")
 		safeAt := writer.poll().SafeAt("items")
 		writer.revoke()
-		require.Equal(t, safeAt, writer.pollAfter(control.Lease).SafeAt("items"), "no reader has used this epoch")
+		require.Equal(t, safeAt, writer.pollAfter(control.ViewTTL).SafeAt("items"), "no reader has used this epoch")
 		reader.poll()
-		require.True(t, reader.pollAfter(control.Quiet).Row("items").Open())
+		require.True(t, reader.pollAfter(control.SettleTime).Row("items").Open())
 		writer.revoke()
-		require.Equal(t, control.Now().Add(control.Lease), writer.poll().SafeAt("items"))
+		require.Equal(t, clock.Now().Add(control.ViewTTL), writer.poll().SafeAt("items"))
 	})
 }
 

@@ -164,7 +164,7 @@ func (t *SQL) Swap(ctx context.Context, conn gorm.ConnPool, old, next *Row) erro
 		defer dontWait(context.WithoutCancel(ctx), conn)()
 	}
 	// A stalled writer may hold the row's lock.
-	ctx, cancel := context.WithTimeout(ctx, 2*Lease)
+	ctx, cancel := context.WithTimeout(ctx, 2*ViewTTL)
 	defer cancel()
 	b, indexes := t.builder(), strings.Join(next.Indexes, "\n")
 	if old.Rev != 0 {
@@ -202,7 +202,7 @@ func (t *SQL) Revoke(ctx context.Context, conn gorm.ConnPool, table string) erro
 }
 
 // RevokeListed revokes a table for a caller that takes no part in the protocol,
-// and reports whether it has a row. If so, its entries are dead one [Lease] later.
+// and reports whether it has a row. If so, its entries are dead one [ViewTTL] later.
 func (t *SQL) RevokeListed(ctx context.Context, conn gorm.ConnPool, table string) (bool, error) {
 	rows, err := t.Load(ctx, conn)
 	if !slices.ContainsFunc(rows, func(row *Row) bool { return row.Name == table }) {

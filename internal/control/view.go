@@ -3,7 +3,7 @@
 // A writer that cannot reach a reader's store can still reach the database. So a
 // reader claims a table for its store and indexes before it caches, and a writer
 // that did not invalidate all that is claimed revokes the claim. Readers poll,
-// and trust what they saw for one Lease. Nothing needs a heartbeat, a wall clock
+// and trust what they saw for one ViewTTL. Nothing needs a heartbeat, a wall clock
 // or a session.
 package control
 
@@ -12,37 +12,25 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kasket-go/kasket/internal/clock"
 )
 
 const (
-	// Lease is how long readers act on a view, and so how long a writer waits
+	// ViewTTL is how long readers act on a view, and so how long a writer waits
 	// after a table has closed.
-	Lease = time.Second
-	// Quiet is how long a row stays closed, so that all writers have seen its claim.
-	Quiet = 10 * time.Second
+	ViewTTL = time.Second
+	// SettleTime is how long a row stays closed, so that all writers have seen its claim.
+	SettleTime = 10 * time.Second
 
 	// Each process shortens what it trusts, in case its clock is slow.
-	readLease, writeQuiet = Lease * 95 / 100, Quiet * 95 / 100
+	readLease, writeQuiet = ViewTTL * 95 / 100, SettleTime * 95 / 100
 
 	// Several is the owner of a table that several stores cache.
 	Several = "*"
 	// processRow names the row that tells whether a process is alone.
 	processRow = ""
 )
-
-// Instant is a reading of the monotonic clock.
-type Instant time.Duration
-
-var origin = time.Now()
-
-// Now returns the present Instant.
-func Now() Instant { return Instant(time.Since(origin)) }
-
-// Sub returns the time from earlier to i.
-func (i Instant) Sub(earlier Instant) time.Duration { return time.Duration(i - earlier) }
-
-// Add returns the Instant d after i.
-func (i Instant) Add(d time.Duration) Instant { return i + Instant(d) }
 
 // Row is the state of one table. The zero Row is a table that nobody has claimed.
 type Row struct {
@@ -57,7 +45,7 @@ type Row struct {
 	Indexes []string
 	Paused  bool
 
-	revSeen, epochSeen Instant
+	revSeen, epochSeen clock.Instant
 }
 
 // Open reports whether entries of this epoch may be used.
@@ -82,7 +70,7 @@ type View struct {
 	Tables map[string]*Row
 
 	process *Row
-	start   Instant
+	start   clock.Instant
 	// timeless is set if only this process can change the table.
 	timeless bool
 }
@@ -98,7 +86,7 @@ func (v *View) Row(table string) *Row {
 }
 
 // Age returns how long before now the view's poll began.
-func (v *View) Age(now Instant) time.Duration {
+func (v *View) Age(now clock.Instant) time.Duration {
 	if v.timeless {
 		return 0
 	}
@@ -106,25 +94,25 @@ func (v *View) Age(now Instant) time.Duration {
 }
 
 // Fresh reports whether a read that began at the given time may use the view.
-func (v *View) Fresh(began Instant) bool { return v.Age(began) < readLease }
+func (v *View) Fresh(began clock.Instant) bool { return v.Age(began) < readLease }
 
 // Aging reports whether a claim that the view lacks could open before a commit that starts now ends.
-func (v *View) Aging(now Instant) bool { return v.Age(now) > Quiet/2 }
+func (v *View) Aging(now clock.Instant) bool { return v.Age(now) > SettleTime/2 }
 
 // Expired reports whether a claim that the view lacks could have opened already.
-func (v *View) Expired(now Instant) bool { return v.Age(now) >= writeQuiet }
+func (v *View) Expired(now clock.Instant) bool { return v.Age(now) >= writeQuiet }
 
 // MayClaim reports whether a reader may claim the table now. In a fleet a
 // revoked row is left alone for a while, so that writers do not keep waiting.
 func (v *View) MayClaim(table string) bool {
 	row := v.Row(table)
-	return !v.Paused && (row.Rev == 0 || row.Owner != "" || v.Alone || v.start.Sub(row.revSeen) >= 2*Lease)
+	return !v.Paused && (row.Rev == 0 || row.Owner != "" || v.Alone || v.start.Sub(row.revSeen) >= 2*ViewTTL)
 }
 
 // SafeAt returns when no other process can still be reading the table's last epoch.
-func (v *View) SafeAt(table string) Instant {
+func (v *View) SafeAt(table string) clock.Instant {
 	if row := v.Row(table); !row.Open() && !v.Alone {
-		return row.epochSeen.Add(Lease)
+		return row.epochSeen.Add(ViewTTL)
 	}
 	return 0
 }

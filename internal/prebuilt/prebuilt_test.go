@@ -11,7 +11,7 @@ import (
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/prebuilt"
-	"github.com/kasket-go/kasket/internal/testenv"
+	"github.com/kasket-go/kasket/test/testenv"
 	m "github.com/kasket-go/kasket/testmodels"
 )
 

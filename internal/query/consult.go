@@ -9,6 +9,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -133,7 +134,7 @@ func (r *run) fill(ctx context.Context, b *guard.Batch, slots []int, bodies []st
 	if r.Diverged() {
 		return // the query may have run on the connection that has just changed
 	}
-	began, entries, ttl := control.Now(), make([]string, len(bodies)), cmp.Or(r.TTL, r.plan.Table.Policy.TTL)
+	began, entries, ttl := clock.Now(), make([]string, len(bodies)), cmp.Or(r.TTL, r.plan.Table.Policy.TTL)
 	filled, size := 0, 0
 	for n, body := range bodies {
 		if entries[n] = stored(body); body[0] == cacheable && b.Slots[slots[n]].Fillable {
@@ -144,7 +145,7 @@ func (r *run) fill(ctx context.Context, b *guard.Batch, slots []int, bodies []st
 		r.Err = r.StoreFailed(ctx, r.plan.Table.RowName, began, err)
 		return
 	}
-	r.Filled, r.FilledBytes, r.FillTook = r.Filled+filled, r.FilledBytes+size, r.FillTook+control.Now().Sub(began)
+	r.Filled, r.FilledBytes, r.FillTook = r.Filled+filled, r.FilledBytes+size, r.FillTook+clock.Now().Sub(began)
 }
 
 // consistent reports whether the hits of a partly warm list were still current
@@ -183,10 +184,10 @@ func (r *run) verify(ctx context.Context, b *guard.Batch, fetch fetcher) bool {
 		return len(wrong) > 0
 	}
 	// A writer that revokes may do so just after its commit.
-	if err != nil || !stillServed() || !tasks.Sleep(ctx, control.Lease/4) {
+	if err != nil || !stillServed() || !tasks.Sleep(ctx, control.ViewTTL/4) {
 		return false
 	}
-	err = r.With(ctx, nil, func(conn gorm.ConnPool) error { return r.Control.Poll(ctx, conn, control.Now()) })
+	err = r.With(ctx, nil, func(conn gorm.ConnPool) error { return r.Control.Poll(ctx, conn, clock.Now()) })
 	if err == nil && stillServed() {
 		r.Verdict = Mismatch
 	}

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/guard"
 )
 
@@ -49,7 +49,7 @@ func (fs *Flights) Do(ctx context.Context, key guard.Digest, load func() ([]stri
 		return load()
 	}
 	defer func() {
-		fs.landed[key[0]].Store(int64(control.Now()))
+		fs.landed[key[0]].Store(int64(clock.Now()))
 		fs.mu.Lock()
 		delete(fs.flying, key)
 		fs.mu.Unlock()
@@ -61,6 +61,6 @@ func (fs *Flights) Do(ctx context.Context, key guard.Digest, load func() ([]stri
 }
 
 // LandedSince reports whether a load of key may have ended since the given time.
-func (fs *Flights) LandedSince(key guard.Digest, since control.Instant) bool {
+func (fs *Flights) LandedSince(key guard.Digest, since clock.Instant) bool {
 	return fs.landed[key[0]].Load() >= int64(since)
 }

@@ -57,7 +57,7 @@ func (p *Plan) ask(q *question, req *Request) (digest guard.Digest, bypass strin
 	text := binary.AppendVarint(append(make([]byte, 0, 128), q.digest[:]...), int64(req.TTL))
 	for _, param := range q.params {
 		arg := req.Args[param]
-		value, ok := catalog.Plain(arg)
+		value, ok := catalog.DriverValue(arg)
 		if !ok {
 			return digest, reason.Argument
 		}
@@ -80,9 +80,9 @@ func (p *Plan) pin(ctx context.Context, req *Request, tuple int, text []byte) (g
 	folded := req.scratch[:0]
 	for i, column := range p.index.Columns {
 		operand := p.pins.Operand(tuple, i)
-		value, ok := catalog.Plain(operand.Value(req.Args))
+		value, ok := catalog.DriverValue(operand.Value(req.Args))
 		if ok {
-			folded, ok = column.Fold(ctx, req.Primary, folded, value)
+			folded, ok = column.AppendEqualityKey(ctx, req.Primary, folded, value)
 		}
 		if !ok || !column.Distinguishes() && p.readsClock(value) {
 			return g, text, false

@@ -119,7 +119,7 @@ func (r *run) count(operand *sqltext.Operand, otherwise int) int {
 	if operand == nil {
 		return otherwise
 	}
-	value, _ := catalog.Plain(operand.Value(r.Args))
+	value, _ := catalog.DriverValue(operand.Value(r.Args))
 	if n, ok := value.(int64); ok {
 		return int(min(n, math.MaxInt))
 	}
@@ -227,7 +227,7 @@ func (l *lookupRun) split(ctx context.Context, values *rowset.Values, rows []row
 	fold := func(row []driver.Value, columns []*catalog.Column, at []int) []byte {
 		buffer = buffer[:0]
 		for i := 0; ok && i < len(columns); i++ {
-			buffer, ok = columns[i].Fold(ctx, l.Primary, buffer, row[at[i]])
+			buffer, ok = columns[i].AppendEqualityKey(ctx, l.Primary, buffer, row[at[i]])
 		}
 		return buffer
 	}

@@ -29,7 +29,7 @@ type Plan struct {
 	dialect   sqltext.Dialect
 	index     change.Index
 	guards    guard.Index
-	pins      catalog.Pins
+	pins      catalog.Fixed
 	claim     source.Claim
 	shapeHash uint64
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
@@ -112,7 +112,7 @@ func (p *Plan) chooseIndex() (bypass string) {
 	t, where, best := p.Table, p.statement.Select.Where, -1
 	bypass = reason.NoIndex
 	for _, index := range t.Indexes {
-		pins, ok := t.Pin(where, index.Columns, MaxValues)
+		pins, ok := t.FixedValues(where, index.Columns, MaxValues)
 		if !ok {
 			if pins.Count > MaxValues {
 				bypass = reason.LongList

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -61,7 +62,7 @@ type Request struct {
 	// Primary is the pool to fill from.
 	Primary gorm.ConnPool
 	Args    []any
-	Began   control.Instant
+	Began   clock.Instant
 	// TTL is zero for the table's.
 	TTL time.Duration
 	// Refresh reads the database even if there is an entry.
@@ -153,7 +154,7 @@ func (r *run) storeFailed(ctx context.Context, err error) {
 }
 
 // StoreFailed reports a store's error, and returns it if the caller must see it.
-func (r *Reader) StoreFailed(ctx context.Context, table string, began control.Instant, err error) error {
+func (r *Reader) StoreFailed(ctx context.Context, table string, began clock.Instant, err error) error {
 	if ctx.Err() != nil {
 		return nil // the database will say so
 	}

@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -27,7 +28,7 @@ type Claim struct {
 
 // Admit returns the row under which a read may use the store, claiming it if
 // need be, or else why the read must bypass. An error is the store's.
-func (s *Source) Admit(ctx context.Context, c *Claim, began control.Instant) (row *control.Row, bypass string, err error) {
+func (s *Source) Admit(ctx context.Context, c *Claim, began clock.Instant) (row *control.Row, bypass string, err error) {
 	if s.blocked(c.Table) {
 		return nil, reason.Writing, nil
 	}
@@ -71,14 +72,14 @@ func (s *Source) claimed(view *control.View, c *Claim) bool {
 	return s.Serves(row, c.Client.LastID()) && slices.Contains(row.Indexes, c.Index)
 }
 
-func (s *Source) claim(ctx context.Context, c *Claim, began control.Instant) error {
-	if int64(control.Now()) < s.claimFailed.Load() || s.claiming.Lock(ctx) != nil {
+func (s *Source) claim(ctx context.Context, c *Claim, began clock.Instant) error {
+	if int64(clock.Now()) < s.claimFailed.Load() || s.claiming.Lock(ctx) != nil {
 		return nil //nolint:nilerr // The database will report the context's end.
 	}
 	defer s.claiming.Unlock()
 	wanted := func() bool {
 		view := s.Control.View()
-		return !s.claimed(view, c) && view.MayClaim(c.Table) && int64(control.Now()) >= s.claimFailed.Load()
+		return !s.claimed(view, c) && view.MayClaim(c.Table) && int64(clock.Now()) >= s.claimFailed.Load()
 	}
 	if !wanted() {
 		return nil
@@ -92,7 +93,7 @@ func (s *Source) claim(ctx context.Context, c *Claim, began control.Instant) err
 		return s.Control.Claim(ctx, conn, c.Table, s.Owner(id), c.Indexes)
 	})
 	if err != nil && ctx.Err() == nil {
-		s.claimFailed.Store(int64(control.Now().Add(control.Lease)))
+		s.claimFailed.Store(int64(clock.Now().Add(control.ViewTTL)))
 		s.Report(ctx, c.Table, began, err)
 	}
 	return nil

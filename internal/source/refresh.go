@@ -11,6 +11,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
@@ -22,7 +23,7 @@ const (
 	checkInterval = 2 * time.Second
 	checkShare    = 100
 	// retryInterval spaces out attempts on a database that has just failed.
-	retryInterval = control.Lease / 4
+	retryInterval = control.ViewTTL / 4
 	// Patience bounds the work that no caller can cancel.
 	Patience = 30 * time.Second
 )
@@ -65,7 +66,7 @@ func (s *Source) CatalogChanged(rewires bool) {
 	}
 }
 
-func (s *Source) catalogOutdated(now control.Instant, need Need) bool {
+func (s *Source) catalogOutdated(now clock.Instant, need Need) bool {
 	loaded := s.loaded.Load()
 	return int64(now) >= s.expires.Load() || loaded < s.rewirings.Load() || need == Current && loaded < s.changes.Load()
 }
@@ -74,9 +75,9 @@ func (s *Source) indebted() bool { return s.paid.Load() < s.debts.Load() }
 
 // Ready makes the view and the catalog fit for a statement that began at the
 // given time. It takes a connection from the pool if it must, and none is given.
-func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began control.Instant, need Need) error {
+func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began clock.Instant, need Need) error {
 	if s.isReady(began, need) {
-		if s.Control.View().Age(began) > control.Lease/2 || int64(began) >= s.due.Load() {
+		if s.Control.View().Age(began) > control.ViewTTL/2 || int64(began) >= s.due.Load() {
 			s.refreshAhead()
 		}
 		return nil
@@ -89,7 +90,7 @@ func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began control.In
 		if s.isReady(began, need) {
 			return nil
 		}
-		if int64(control.Now()) < s.retryAt.Load() {
+		if int64(clock.Now()) < s.retryAt.Load() {
 			return ErrBackingOff
 		}
 	}
@@ -97,13 +98,13 @@ func (s *Source) Ready(ctx context.Context, conn gorm.ConnPool, began control.In
 	if err != nil && ctx.Err() != nil {
 		s.refreshAhead() // or callers that are all in a hurry would start over for ever
 	} else if err != nil {
-		s.retryAt.Store(int64(control.Now().Add(retryInterval)))
+		s.retryAt.Store(int64(clock.Now().Add(retryInterval)))
 		s.Report(ctx, "", began, err)
 	}
 	return err
 }
 
-func (s *Source) isReady(began control.Instant, need Need) bool {
+func (s *Source) isReady(began clock.Instant, need Need) bool {
 	view := s.Control.View()
 	return view.Fresh(began) && view.Rev == s.announced.Load() && !s.catalogOutdated(began, need) && !s.indebted()
 }
@@ -127,7 +128,7 @@ func (s *Source) refreshAhead() {
 		defer cancel()
 		// Whoever needs the result will meet any error again.
 		err := s.With(ctx, nil, func(conn gorm.ConnPool) error {
-			now := control.Now()
+			now := clock.Now()
 			if err := s.poll(ctx, conn, now); err != nil {
 				return err
 			}
@@ -140,7 +141,7 @@ func (s *Source) refreshAhead() {
 }
 
 // Refresh is the work of Ready, on a connection outside any transaction.
-func (s *Source) Refresh(ctx context.Context, conn gorm.ConnPool, began control.Instant, need Need) error {
+func (s *Source) Refresh(ctx context.Context, conn gorm.ConnPool, began clock.Instant, need Need) error {
 	if debts := s.debts.Load(); s.indebted() {
 		if _, err := s.Flush(ctx, conn, nil); err != nil {
 			return err
@@ -155,7 +156,7 @@ func (s *Source) Refresh(ctx context.Context, conn gorm.ConnPool, began control.
 		s.announced.Store(rev)
 	}
 	// A caller in a hurry leaves the routine check to the background.
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*control.Lease && !s.isSequential() && !s.catalogOutdated(0, need) {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 2*control.ViewTTL && !s.isSequential() && !s.catalogOutdated(0, need) {
 		s.refreshAhead()
 		return nil
 	}
@@ -163,13 +164,13 @@ func (s *Source) Refresh(ctx context.Context, conn gorm.ConnPool, began control.
 }
 
 // CatalogExpired reports whether the catalog is too old for a read to use the cache.
-func (s *Source) CatalogExpired(now control.Instant) bool { return int64(now) >= s.expires.Load() }
+func (s *Source) CatalogExpired(now clock.Instant) bool { return int64(now) >= s.expires.Load() }
 
-func (s *Source) poll(ctx context.Context, conn gorm.ConnPool, began control.Instant) error {
-	if s.Control.View().Age(began) < control.Lease/2 {
+func (s *Source) poll(ctx context.Context, conn gorm.ConnPool, began clock.Instant) error {
+	if s.Control.View().Age(began) < control.ViewTTL/2 {
 		return nil
 	}
-	notBefore := began.Add(-control.Lease / 2)
+	notBefore := began.Add(-control.ViewTTL / 2)
 	err := s.Control.Poll(ctx, conn, notBefore)
 	// Test suites and resets drop every table.
 	if err != nil && s.table != nil && s.table.Create(ctx, conn) == nil {
@@ -190,12 +191,12 @@ func (s *Source) reload(ctx context.Context, conn gorm.ConnPool, wanted func() b
 	if !wanted() {
 		return nil
 	}
-	began, changes := control.Now(), s.changes.Load()
+	began, changes := clock.Now(), s.changes.Load()
 	next, reach, err := s.Catalog().Reload(ctx, conn)
 	if err != nil {
 		return err
 	}
-	interval := max(checkInterval, checkShare*control.Now().Sub(began))
+	interval := max(checkInterval, checkShare*clock.Now().Sub(began))
 	var names []string
 	for _, t := range reach.Tables {
 		if name := s.RowName(t.Name); s.Control.View().Row(name).Owner != "" {
@@ -214,15 +215,15 @@ func (s *Source) reload(ctx context.Context, conn gorm.ConnPool, wanted func() b
 	s.rebase(next.Session)
 	s.loaded.Store(changes)
 	s.due.Store(int64(began.Add(interval)))
-	s.expires.Store(int64(began.Add(interval + control.Lease)))
+	s.expires.Store(int64(began.Add(interval + control.ViewTTL)))
 	return nil
 }
 
 // Flush revokes the named tables, or all if names is nil. It returns when no
 // process can be reading their entries any more.
-func (s *Source) Flush(ctx context.Context, conn gorm.ConnPool, names []string) (safeAt control.Instant, err error) {
+func (s *Source) Flush(ctx context.Context, conn gorm.ConnPool, names []string) (safeAt clock.Instant, err error) {
 	if names == nil {
-		if err := s.Control.Poll(ctx, conn, control.Now()); err != nil {
+		if err := s.Control.Poll(ctx, conn, clock.Now()); err != nil {
 			return 0, err
 		}
 		names = slices.Collect(maps.Keys(s.Control.View().Tables))
@@ -232,14 +233,14 @@ func (s *Source) Flush(ctx context.Context, conn gorm.ConnPool, names []string) 
 			return 0, err
 		}
 	}
-	if err := s.Control.Poll(ctx, conn, control.Now()); err != nil {
+	if err := s.Control.Poll(ctx, conn, clock.Now()); err != nil {
 		return 0, err
 	}
 	return s.SafeAt(names), nil
 }
 
 // SafeAt returns when a write to the named tables may return.
-func (s *Source) SafeAt(names []string) (at control.Instant) {
+func (s *Source) SafeAt(names []string) (at clock.Instant) {
 	view := s.Control.View()
 	for _, name := range names {
 		at = max(at, view.SafeAt(name))
@@ -255,7 +256,7 @@ func (s *Source) Owe() {
 	}
 	s.Tasks.Go(func(ctx context.Context) {
 		for s.indebted() && tasks.Sleep(ctx, retryInterval) {
-			_ = s.Ready(ctx, nil, control.Now(), Recent) // it reports its own errors
+			_ = s.Ready(ctx, nil, clock.Now(), Recent) // it reports its own errors
 		}
 	})
 }

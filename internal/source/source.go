@@ -13,6 +13,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -29,7 +30,7 @@ type Config struct {
 	Shared, Local *guard.Client
 	Tasks         *tasks.Group
 	// Report is told of errors that the caller is spared.
-	Report func(ctx context.Context, table string, began control.Instant, err error)
+	Report func(ctx context.Context, table string, began clock.Instant, err error)
 	// Warn logs advice to the operator.
 	Warn func(message string)
 }
@@ -83,7 +84,7 @@ func Open(ctx context.Context, cfg *Config, pool gorm.ConnPool, cat *catalog.Cat
 		}
 		s.Control, s.home = control.New(s.table), s.table.Schema
 	}
-	return s, s.Refresh(ctx, conn, control.Now(), Current)
+	return s, s.Refresh(ctx, conn, clock.Now(), Current)
 }
 
 // Close leaves the control table.

@@ -34,9 +34,9 @@ type Statement struct {
 	// Savepoint is the name that Transaction is about, if any.
 	Savepoint string
 
-	// DDL is set if the text may change the catalog, and Rewires if it may
+	// DDL is set if the text may change the catalog, and ChangesCascades if it may
 	// make writes to one table change another.
-	DDL, Rewires bool
+	DDL, ChangesCascades bool
 	// Session is set if the text may change what a connection's queries mean.
 	Session bool
 	// Lasting is set if that may outlast the transaction.
@@ -212,7 +212,7 @@ func (s *Statement) readTransaction(l *lexer, ts tokens) bool {
 
 func (s *Statement) readDDL(l *lexer, ts tokens) {
 	s.DDL, s.Commits = true, s.Commits || l.Server == MySQL
-	s.Rewires = s.Rewires || ts.has("trigger", "function", "rule", "inherit", "inherits", "partition") ||
+	s.ChangesCascades = s.ChangesCascades || ts.has("trigger", "function", "rule", "inherit", "inherits", "partition") ||
 		ts.has("references") && ts.has("delete", "update")
 	object := ts[1:].skip("or", "replace", "unique", "online", "ignore")
 	names := object.afterObject()

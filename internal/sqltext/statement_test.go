@@ -183,7 +183,7 @@ func TestEffectsOnTheConnection(t *testing.T) {
 		s := sqltext.Parse(d, sql)
 		words := []string{[]string{"", "begins", "ends", "off", "on"}[s.Transaction]}
 		names := []string{"commits", "ddl", "rewires", "session", "lasting", fmt.Sprint(s.Temporary)}
-		for i, set := range []bool{s.Commits, s.DDL, s.Rewires, s.Session, s.Lasting, s.Temporary != nil} {
+		for i, set := range []bool{s.Commits, s.DDL, s.ChangesCascades, s.Session, s.Lasting, s.Temporary != nil} {
 			if set {
 				words = append(words, names[i])
 			}

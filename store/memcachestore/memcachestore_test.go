@@ -16,10 +16,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/memcachestore"
 	"github.com/kasket-go/kasket/store/storetest"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 const (

@@ -141,3 +141,6 @@ func (s *Store) sweep() {
 		}
 	}
 }
+
+// Traits implements [store.Describer].
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: true} }

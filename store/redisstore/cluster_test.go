@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 // keyOn returns a key that lives on master.

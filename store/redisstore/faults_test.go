@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 // neverGivesUp leaves only a call's own deadline to end its wait.

@@ -19,10 +19,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kasket-go/kasket/internal/testenv"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/redisstore"
 	"github.com/kasket-go/kasket/store/storetest"
+	"github.com/kasket-go/kasket/test/testenv"
 )
 
 func TestContract(t *testing.T) {

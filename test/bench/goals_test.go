@@ -1,0 +1,163 @@
+package bench
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sort"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket"
+	"github.com/kasket-go/kasket/test/testenv"
+)
+
+func byKey(db *gorm.DB, r *rand.Rand) error { return db.First(new(User), anyID(r)).Error }
+
+func byEmail(db *gorm.DB, r *rand.Rand) error {
+	return db.First(new(User), "email = ?", emails[anyID(r)]).Error
+}
+
+func byTeam(db *gorm.DB, r *rand.Rand) error {
+	return db.Find(new([]User), "team_id = ?", 1+r.Int64N(rows/teamSize)).Error
+}
+
+func byIDs(n int) func(*gorm.DB, *rand.Rand) error {
+	return func(db *gorm.DB, r *rand.Rand) error { return db.Find(new([]User), someIDs(r, n)).Error }
+}
+
+var sameIDs = someIDs(rand.New(rand.NewPCG(1, 1)), 100)
+
+// bySameIDs stays in the CPU's cache, as hot rows do.
+func bySameIDs(db *gorm.DB, _ *rand.Rand) error { return db.Find(new([]User), sameIDs).Error }
+
+func update(db *gorm.DB, r *rand.Rand) error {
+	return app{DB: db}.write(anyID(r), r)
+}
+
+func uncached(db *gorm.DB, r *rand.Rand) error {
+	id := anyID(r)
+	return db.First(new(User), "id BETWEEN ? AND ?", id, id).Error
+}
+
+// zipf holds the cumulative weights of ids whose popularity falls as 1/rank^1.1.
+var zipf = func() (weights []float64) {
+	sum := 0.0
+	for rank := range rows {
+		sum += math.Pow(float64(rank+1), -1.1)
+		weights = append(weights, sum)
+	}
+	return weights
+}()
+
+// mixed is 95% reads and 5% updates by key.
+func mixed(read, write func(id int64, r *rand.Rand) error) operation {
+	return func(r *rand.Rand) error {
+		id := int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
+		if r.IntN(100) < 5 {
+			return write(id, r)
+		}
+		return read(id, r)
+	}
+}
+
+func (a app) read(id int64, _ *rand.Rand) error { return a.First(new(User), id).Error }
+
+func (a app) write(id int64, r *rand.Rand) error {
+	return a.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
+}
+
+// idealMixed is a cache that costs nothing: a hit is GORM's no-op, and each write causes one miss.
+func idealMixed(plain, floor app) contender {
+	return contender{"ideal", mixed(floor.read, func(id int64, r *rand.Rand) error {
+		return errors.Join(plain.write(id, r), plain.read(id, r))
+	})}
+}
+
+func raceMixed(b *testing.B, plain, cached app, others ...contender) {
+	hits, spared := cached.warm(b).hitRate(0), cached.hitRate(1)
+	race(b, 16, append([]contender{{plain.name, mixed(plain.read, plain.write)}, {cached.name, mixed(cached.read, cached.write)}}, others...)...)
+	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits, and %.1f%% sent no query\n", b.Name()[len("Benchmark"):], cached.name, 100*hits(), 100*spared())
+}
+
+// noOp is GORM's floor: its chain with the query left out.
+func noOp(b *testing.B) app {
+	db := testenv.NewDatabase(b, testenv.Postgres).Open(b, nil)
+	require.NoError(b, db.Callback().Query().Replace("gorm:query", func(*gorm.DB) {}))
+	return app{DB: db, name: "no-op"}
+}
+
+func goRedis(b *testing.B) *redis.Client {
+	options, err := redis.ParseURL(address(b, "KASKET_REDIS"))
+	require.NoError(b, err)
+	client := redis.NewClient(options)
+	b.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+// idealUpdate adds to a plain update only the two round trips that the protocol needs.
+func idealUpdate(b *testing.B, plain app) contender {
+	client := goRedis(b)
+	return contender{"ideal", func(r *rand.Rand) error {
+		return errors.Join(client.Ping(b.Context()).Err(), update(plain.DB, r), client.Ping(b.Context()).Err())
+	}}
+}
+
+// cacheAside is what people write by hand: a go-redis GET and JSON.
+func cacheAside(b *testing.B) contender {
+	client, ctx := goRedis(b), b.Context()
+	for id := int64(1); id <= rows; id++ {
+		user := newUser(id)
+		user.ID, user.CreatedAt, user.UpdatedAt = id, time.Now(), time.Now()
+		encoded, err := json.Marshal(user)
+		require.NoError(b, err)
+		require.NoError(b, client.Set(ctx, fmt.Sprint("user:", id), encoded, time.Hour).Err())
+	}
+	return contender{"cache-aside", func(r *rand.Rand) error {
+		encoded, err := client.Get(ctx, "user:"+strconv.FormatInt(anyID(r), 10)).Bytes()
+		if err != nil {
+			return err
+		}
+		return json.Unmarshal(encoded, new(User))
+	}}
+}
+
+// BenchmarkGoals measures the figures of the README.
+func BenchmarkGoals(b *testing.B) {
+	plain := newApp(b, testenv.Postgres, "PostgreSQL")
+	b.Run("in-process", func(b *testing.B) {
+		cached, floor := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{}).warm(b), noOp(b)
+		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, floor, cached, plain)...) })
+		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
+		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
+		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
+		b.Run("not cached", func(b *testing.B) {
+			// The same database and connection, with and without the plugin.
+			race(b, 1, each(uncached, cached.beside(b, plain.name), cached)...)
+		})
+		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, idealMixed(plain, floor)) })
+	})
+	b.Run("Redis", func(b *testing.B) {
+		cached, aside := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{Store: openRedis(b)}).warm(b), cacheAside(b)
+		hit := append([]contender{aside}, each(byKey, cached, plain)...)
+		b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
+		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
+		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
+		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
+		b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+		b.Run("update among several processes", func(b *testing.B) {
+			cached.beside(b, "another process").with(b, kasket.Config{})
+			race(b, 1, each(update, plain, cached)...)
+		})
+	})
+}
