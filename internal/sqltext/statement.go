@@ -20,6 +20,9 @@ type Statement struct {
 	Targets []Target
 	// Calls lists the functions that may be the user's, and so may write.
 	Calls []string
+	// Builtins lists the functions that were taken for the server's own deterministic
+	// ones, sorted and in lower case. The user may have defined others with these names.
+	Builtins []string
 	// Stamped lists the columns of the new row that a MySQL trigger sets.
 	Stamped []string
 	// Anything is set if the text may change tables other than Targets.
@@ -45,6 +48,10 @@ type Statement struct {
 	Sets bool
 	// Temporary lists the temporary tables that the text creates.
 	Temporary []Name
+	// Primes is set if the text leaves something on its connection for the very next statement.
+	Primes bool
+	// Diagnoses is set if the text asks about the previous statement on its connection.
+	Diagnoses bool
 
 	merge bool
 }
@@ -62,25 +69,19 @@ const (
 	AutocommitOn
 )
 
-// settings change which tables names mean, or which values queries give.
-var settings = set(`search_path schema role authorization session_authorization timezone time_zone zone
-	names charset character character_set_client character_set_connection character_set_results
-	collation_connection client_encoding datestyle intervalstyle extra_float_digits bytea_output
-	sql_mode standard_conforming_strings all`)
-
 // harmless statements change no rows of a table.
 var harmless = set(`analyze check checkpoint checksum close cluster comment deallocate fetch grant help
-	kill listen move notify optimize pragma prepare refresh reindex show unlisten vacuum attach detach flush`)
+	kill listen move notify optimize prepare refresh reindex show unlisten vacuum attach detach flush`)
 
 // Parse recognises sql. It takes time and memory in proportion to its length.
 func Parse(d Dialect, sql string) *Statement {
 	if len(sql) > math.MaxInt32 {
-		return &Statement{Anything: true, DDL: true, Commits: true}
+		return &Statement{Anything: true, DDL: true, Session: true, Lasting: true, Commits: true}
 	}
 	l := lex(d, sql)
 	s := &Statement{Params: l.params, Shape: l.shape()}
 	if l.unreadable {
-		s.Anything, s.DDL, s.Session, s.Lasting, s.Commits = true, true, true, true, d.Server == MySQL
+		s.assumeTheWorst(l)
 		return s
 	}
 	parts := slices.DeleteFunc(l.tokens.split(";"), func(ts tokens) bool { return len(ts) == 0 })
@@ -93,7 +94,8 @@ func Parse(d Dialect, sql string) *Statement {
 		}
 		inRoutine = inRoutine || part[0].is("create") && part.has("begin")
 	}
-	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
+	s.sortFunctions()
+	s.scanNeighbours(l, l.tokens)
 	if len(parts) != 1 {
 		s.Atomic = false
 	} else if ts := parts[0]; s.Atomic && len(s.Targets) == 1 {
@@ -102,6 +104,9 @@ func Parse(d Dialect, sql string) *Statement {
 		s.Select = &Select{Decline: OtherTables}
 		if ts[0].is("select") {
 			s.Select = l.parseSelect(ts)
+		}
+		if s.Primes || s.Diagnoses {
+			s.Select.Decline = Volatile
 		}
 	}
 	return s
@@ -133,7 +138,9 @@ func (s *Statement) read(l *lexer, ts tokens) {
 	case first.is("explain", "describe", "desc", "declare"), first.is("analyze") && l.Server == MySQL:
 		if ts.mentions("analyze", "analyse", "declare") {
 			s.scan(l, ts)
-			s.Anything = s.Anything || ts.has("execute")
+			if ts.has("execute") {
+				s.assumeTheWorst(l)
+			}
 			s.Commits = s.Commits || first.is("analyze")
 		}
 	case first.is("set", "reset", "use", "discard"):
@@ -148,29 +155,14 @@ func (s *Statement) read(l *lexer, ts tokens) {
 	case first.is("load") && ts.at(1).is("data", "xml"):
 		_, table := ts.until("table")
 		s.addTable(l, table.from(1), AnyOp)
+	case first.is("pragma"):
+		s.readPragma(ts)
+	case first.is("get") && ts.has("diagnostics"):
 	case s.readTransaction(l, ts):
 	case first.kind == word && harmless[first.text]:
 		s.Commits = s.Commits || l.Server == MySQL && first.is("check", "optimize", "grant", "flush")
 	default:
-		s.Anything, s.DDL, s.Commits = true, true, s.Commits || l.Server == MySQL
-	}
-}
-
-func (s *Statement) readSet(l *lexer, ts tokens) {
-	if ts.at(1).is("statement") {
-		s.Anything, s.DDL, s.Commits = true, true, true
-		return
-	}
-	s.scan(l, ts)
-	s.Sets = true
-	if ts[0].is("use") || slices.ContainsFunc(ts, func(t token) bool { return t.isName() && settings[Lower(t.text)] }) {
-		s.Session, s.Lasting = true, s.Lasting || l.Server != Postgres || !ts.at(1).is("local")
-	}
-	if _, setting := ts.until("autocommit"); len(setting) > 0 && l.Server == MySQL {
-		s.Transaction, s.Commits = AutocommitOff, true
-		if value := setting[1:].skip(":", "=").at(0); slices.Contains([]string{"1", "on", "true", "default"}, Lower(value.text)) {
-			s.Transaction = AutocommitOn
-		}
+		s.assumeTheWorst(l)
 	}
 }
 

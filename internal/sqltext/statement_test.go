@@ -172,7 +172,7 @@ func TestEffectsOnTheConnection(t *testing.T) {
 		{on(postgres), "SET statement_timeout = 1", ""},
 		{on(postgres), "CREATE TRIGGER g AFTER INSERT ON t EXECUTE FUNCTION f()", "ddl rewires"},
 		{on(mysql), "START TRANSACTION", "begins commits"},
-		{on(mysql), "START REPLICA", "commits ddl"},
+		{on(mysql), "START REPLICA", "commits ddl session lasting"},
 		{on(mysql), "SET autocommit = 0", "off commits"},
 		{on(mysql), "SET @@autocommit := ON", "on commits"},
 		{on(mysql), "USE other", "session lasting"},

@@ -36,8 +36,10 @@ func (s *Statement) scan(l *lexer, ts tokens) {
 		case ts.isCall(i) && !before.is("into") && !t.is("conflict", "update"):
 			s.Calls = append(s.Calls, Lower(t.text))
 			if t.text == "set_config" && (ts.at(i+2).kind != text || settings[Lower(ts[i+2].text)]) {
-				s.Session, s.Lasting = true, s.Lasting || !ts.at(i+int(next.n)).is("true")
+				s.changeSession(!ts.at(i + int(next.n)).is("true"))
 			}
+		case t.kind == word && next.is("(") && (deterministic[t.text] || keywords[t.text]):
+			s.Builtins = append(s.Builtins, t.text)
 		case !t.is("insert", "replace", "update", "delete", "merge") || before.is("."):
 		case t.is("merge") && !next.is("into"), t.is("replace") && l.Server == Postgres:
 		case before.is("for", "key", "on", "or"), next.is("(") && !t.is("update"), next.is("set"), before.is("then") && s.merge:
@@ -128,13 +130,22 @@ func ScanRoutine(d Dialect, body string) *Statement {
 	l := lex(d, body)
 	s := &Statement{Anything: l.unreadable}
 	s.Anything = s.Anything || l.tokens.has("execute", "call", "truncate", "alter", "drop", "copy")
+	if l.unreadable || l.tokens.has("execute", "call") {
+		s.changeSession(true)
+	}
 	for _, part := range l.tokens.split(";") {
+		s.scanRoutineSession(l, part)
 		s.merge = false
 		s.scan(l, part)
 		s.scanStamps(part)
 	}
-	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
+	s.sortFunctions()
 	return s
+}
+
+func (s *Statement) sortFunctions() {
+	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
+	s.Builtins = slices.Compact(slices.Sorted(slices.Values(s.Builtins)))
 }
 
 // scanStamps finds the columns in "SET NEW.c = …".

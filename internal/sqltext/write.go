@@ -19,6 +19,8 @@ type Write struct {
 	Values  []Operand
 	// OnConflict is set if an INSERT may skip a row, or update another instead.
 	OnConflict bool
+	// Ignore is set by MySQL's INSERT IGNORE, which turns errors into warnings.
+	Ignore bool
 	// ConflictColumns is the unique key that ON CONFLICT names, if any.
 	ConflictColumns []string
 
@@ -44,6 +46,7 @@ func (l *lexer) parseWrite(ts tokens) *Write {
 	switch {
 	case ts[0].is("insert"):
 		w.Op, w.OnConflict = Insert, ts.at(1).is("ignore") || ts.at(1).is("or") && ts.at(2).is("ignore")
+		w.Ignore = ts.at(1).is("ignore")
 		if rest = ts[1:].skip("or", "ignore"); !rest.at(0).is("into") {
 			return nil
 		}
