@@ -243,9 +243,6 @@ func (c *Cache) stop() {
 			c.monitor.failed(ctx, "", began, err)
 		}
 	}
-	if c.player != nil {
-		c.player.Close()
-	}
 	if c.ownStore != nil {
 		_ = c.ownStore.Close() // never fails
 	}

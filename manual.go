@@ -68,7 +68,7 @@ func (c *Cache) Dirty(scope *gorm.DB, write func() error) error {
 	if err != nil {
 		return failed("Dirty", err)
 	}
-	anyWrite := &sqltext.Statement{Write: s.Write, Targets: []sqltext.Target{{Name: s.Write.Table, Ops: sqltext.AnyOp}}}
+	anyWrite := &sqltext.Statement{Write: s.Call.Statement.Write, Targets: []sqltext.Target{{Name: s.Call.Statement.Write.Table, Ops: sqltext.AnyOp}}}
 	reach, err := s.database.Catalog().AffectedTables(s.ctx, s.pool, anyWrite)
 	if err != nil {
 		return failed("Dirty", err)
@@ -107,7 +107,7 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 	}
 	stmt := dry.Statement
 	s.Call = &change.Call{Statement: c.statements.get(stmt.SQL.String(), stmt.Schema).Statement, Args: stmt.Vars, Model: stmt.Schema}
-	if s.Write == nil || s.Params != len(s.Args) {
+	if s.Call.Statement.Write == nil || s.Call.Statement.Params != len(s.Call.Args) {
 		return s, errNoTable
 	}
 	s.ctx, s.pool = stmt.Context, stmt.ConnPool
@@ -120,10 +120,10 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 			return s, err
 		}
 	}
-	if s.Table, err = resolve(s.ctx, s.pool, d.Catalog(), s.Write.Table); s.Table == nil {
-		return s, errors.Join(err, noSuchTable(s.Write.Table.String()))
+	if s.Table, err = resolve(s.ctx, s.pool, d.Catalog(), s.Call.Statement.Write.Table); s.Table == nil {
+		return s, errors.Join(err, noSuchTable(s.Call.Statement.Write.Table.String()))
 	}
-	s.Dialect, s.Indexes = d.Catalog().Dialect, d.Indexes(s.Table, d.Declared(s.Table, s.Model))
+	s.Dialect, s.Indexes = d.Catalog().Dialect, d.Indexes(s.Table, d.Declared(s.Table, s.Call.Model))
 	return s, nil
 }
 

@@ -39,7 +39,7 @@ func (t *tap) around(next callback) {
 func (t *tap) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
 	call := t.call(query, args)
 	if !t.cache.mayChange(ctx, t.ConnPool, call.Statement) {
-		if main := t.cache.main; call.Sets && commit.Base(t.ConnPool) == main.Pool {
+		if main := t.cache.main; call.Statement.Sets && commit.Base(t.ConnPool) == main.Pool {
 			main.KeepSequential()
 		}
 		return t.ConnPool.ExecContext(ctx, query, args...)
@@ -89,7 +89,7 @@ func (t *tap) write(ctx context.Context, call *change.Call) (change.Reply, error
 	d, err := t.cache.databaseOf(ctx, t.ConnPool)
 	declared := func(target sqltext.Target) bool { return len(t.cache.applying(target.Name, call.Model)) > 0 }
 	switch {
-	case errors.Is(err, control.ErrCannotCreate) && !slices.ContainsFunc(call.Targets, declared):
+	case errors.Is(err, control.ErrCannotCreate) && !slices.ContainsFunc(call.Statement.Targets, declared):
 		// Under dbresolver the application may have databases that are none of our business.
 		t.cache.monitor.misdeclared("", err)
 		return call.On(ctx, t.ConnPool)

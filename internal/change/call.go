@@ -15,9 +15,9 @@ import (
 
 // Call is a statement on its way to the database.
 type Call struct {
-	*sqltext.Statement
-	SQL  string
-	Args []any
+	Statement *sqltext.Statement
+	SQL       string
+	Args      []any
 	// Query is set if the caller wants rows rather than a count.
 	Query bool
 	// Model is the struct that the statement was built from, if any.
@@ -34,21 +34,21 @@ type Reply struct {
 // same value, as Updates does with the key of a struct. Otherwise it would seem
 // to move the row, and to set off ON UPDATE CASCADE.
 func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *catalog.Catalog) {
-	if c.Write == nil || c.Params != len(c.Args) {
+	if c.Statement.Write == nil || c.Statement.Params != len(c.Args) {
 		return
 	}
-	for _, pin := range c.Write.Where {
-		if len(pin.Values) != 1 || len(c.Write.Assigned) < 2 {
+	for _, pin := range c.Statement.Write.Where {
+		if len(pin.Values) != 1 || len(c.Statement.Write.Assigned) < 2 {
 			continue
 		}
-		given, assigned := c.Write.Given[pin.Columns[0]]
+		given, assigned := c.Statement.Write.Given[pin.Columns[0]]
 		to, _ := catalog.DriverValue(given.Value(c.Args))
 		from, _ := catalog.DriverValue(pin.Values[0].Value(c.Args))
 		if _, isBytes := to.([]byte); !assigned || isBytes || from != to {
 			continue
 		}
-		if t, _ := cat.Resolve(ctx, tx, c.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Restates(to) {
-			s, w := *c.Statement, *c.Write
+		if t, _ := cat.Resolve(ctx, tx, c.Statement.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Restates(to) {
+			s, w := *c.Statement, *c.Statement.Write
 			w.Assigned = slices.DeleteFunc(slices.Clone(w.Assigned), func(name string) bool { return name == pin.Columns[0] })
 			s.Write, s.Targets = &w, []sqltext.Target{{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}}
 			c.Statement = &s

@@ -34,14 +34,14 @@ func (o *Observer) pinnedKey() *keyed {
 		if len(key) == 0 || slices.Contains(key, nil) {
 			continue
 		}
-		pins, ok := o.Table.FixedValues(o.Write.Where, key, MaxRows)
+		pins, ok := o.Table.FixedValues(o.Call.Statement.Write.Where, key, MaxRows)
 		var values []any
 		for i := 0; ok && i < pins.Count*len(key); i++ {
 			operand := pins.Operand(i/len(key), i%len(key))
-			values, ok = append(values, operand.Value(o.Args)), operand.Kind != sqltext.Null
+			values, ok = append(values, operand.Value(o.Call.Args)), operand.Kind != sqltext.Null
 		}
 		if ok {
-			return &keyed{key, values, pins.Count, len(pins.Conditions) < len(o.Write.Where)}
+			return &keyed{key, values, pins.Count, len(pins.Conditions) < len(o.Call.Statement.Write.Where)}
 		}
 	}
 	return nil
@@ -55,25 +55,25 @@ func (o *Observer) readAround(ctx context.Context) (Reply, *sighting, error) {
 	if key == nil || !key.filtered || !o.likelyReadsCommitted(ctx) {
 		return o.lockThenWrite(ctx, key)
 	}
-	if o.Write.Op == sqltext.Update && !slices.ContainsFunc(o.Indexes, o.mayMove) && !o.mayMove(Index{Columns: key.columns}) {
+	if o.Call.Statement.Write.Op == sqltext.Update && !slices.ContainsFunc(o.Indexes, o.mayMove) && !o.mayMove(Index{Columns: key.columns}) {
 		return o.writeThenRead(ctx, key)
 	}
-	if o.Write.Repeatable {
-		matching, _, err := o.read(ctx, "", o.where(o.Write.Where), unlocked)
+	if o.Call.Statement.Write.Repeatable {
+		matching, _, err := o.read(ctx, "", o.where(o.Call.Statement.Write.Where), unlocked)
 		if err != nil {
 			return Reply{}, nil, err
 		} else if len(matching) == key.count {
 			return o.lockThenWrite(ctx, key)
 		}
 	}
-	reply, err := o.On(ctx, o.Pool)
+	reply, err := o.Call.On(ctx, o.Pool)
 	return reply, nil, err
 }
 
 // writeThenRead follows an UPDATE that moves no row. At any isolation level a
 // transaction sees the rows that it has changed.
 func (o *Observer) writeThenRead(ctx context.Context, key *keyed) (Reply, *sighting, error) {
-	reply, err := o.On(ctx, o.Pool)
+	reply, err := o.Call.On(ctx, o.Pool)
 	if err != nil || reply.affected() == 0 {
 		return reply, nil, err
 	}
@@ -90,7 +90,7 @@ func (o *Observer) lockThenWrite(ctx context.Context, pinned *keyed) (Reply, *si
 	if err != nil {
 		return Reply{}, nil, err
 	}
-	reply, err := o.On(ctx, o.Pool)
+	reply, err := o.Call.On(ctx, o.Pool)
 	if err != nil || !complete || reply.affected() > len(before) {
 		return reply, nil, err
 	}
@@ -116,7 +116,7 @@ func (o *Observer) lockThenWrite(ctx context.Context, pinned *keyed) (Reply, *si
 
 // lockAffected returns at least the rows that the write will change, if it can.
 func (o *Observer) lockAffected(ctx context.Context, key *keyed) (rows []row, complete bool, err error) {
-	w := o.Write
+	w := o.Call.Statement.Write
 	if key != nil {
 		if rows, complete, err = o.readByKey(ctx, key.columns, key.values, exclusive); complete && len(rows) != key.count {
 			complete, err = o.locksGaps(ctx)
@@ -135,7 +135,7 @@ func (o *Observer) lockAffected(ctx context.Context, key *keyed) (rows []row, co
 	for _, c := range o.Table.Columns {
 		b.Text(" AND ").Names(c.Name).Text(" IS NULL")
 	}
-	return o.rowsOf(ctx, b.Text(" FROM ").Fragment(w.From, o.Args).Text(" WHERE ").All(w.Where, o.Args).Text(limit, exclusive))
+	return o.rowsOf(ctx, b.Text(" FROM ").Fragment(w.From, o.Call.Args).Text(" WHERE ").All(w.Where, o.Call.Args).Text(limit, exclusive))
 }
 
 // readByKey reads the rows with the given values of a unique key. Left to itself,
@@ -171,17 +171,11 @@ func (o *Observer) locksGaps(ctx context.Context) (bool, error) {
 	}
 	var locks bool
 	err := o.Tx.QueryRowContext(ctx, "SELECT "+variable+" NOT LIKE 'READ-%'").Scan(&locks)
-	if err == nil {
-		o.UsuallyLocksGaps.Store(&locks)
-	}
 	return locks, err
 }
 
-// likelyReadsCommitted goes by the last answer of any connection, to spare a query.
+// likelyReadsCommitted reports whether a write keeps no lock on rows that it passes over.
 func (o *Observer) likelyReadsCommitted(ctx context.Context) bool {
-	if usually := o.UsuallyLocksGaps.Load(); usually != nil && o.Isolation == sql.LevelDefault {
-		return !*usually
-	}
 	locks, err := o.locksGaps(ctx)
 	return err == nil && !locks // the write will meet the error too
 }

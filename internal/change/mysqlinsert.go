@@ -11,8 +11,8 @@ import (
 // insertThenRead reads the rows of an INSERT after it. Locking an upsert's rows
 // first would deadlock, so their old values stay unknown.
 func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error) {
-	reply, err := o.On(ctx, o.Pool)
-	w, n := o.Write, reply.affected()
+	reply, err := o.Call.On(ctx, o.Pool)
+	w, n := o.Call.Statement.Write, reply.affected()
 	if err != nil || n <= 0 || len(w.Values) == 0 {
 		return reply, nil, err
 	}
@@ -46,7 +46,7 @@ func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error)
 // An upsert hits a row through the primary key first, and then through any other.
 func (o *Observer) insertedKey() ([]*catalog.Column, []any) {
 	keys := [][]*catalog.Column{o.Table.PrimaryKey}
-	if !o.Write.OnConflict || len(o.Table.UniqueKeys) == 1 && (o.generatesKey() || len(o.Table.PrimaryKey) == 0) {
+	if !o.Call.Statement.Write.OnConflict || len(o.Table.UniqueKeys) == 1 && (o.generatesKey() || len(o.Table.PrimaryKey) == 0) {
 		keys = append(keys, o.Table.UniqueKeys...)
 	}
 	for _, key := range keys {

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"sync/atomic"
 
 	"gorm.io/gorm"
 
@@ -17,7 +16,7 @@ import (
 
 // Observer runs one simple write inside a transaction, and learns which rows it changed.
 type Observer struct {
-	*Call
+	Call    *Call
 	Session *catalog.Session
 	Table   *catalog.Table
 	// Indexes lists those to follow, and Declared the names of those that this build declares.
@@ -26,10 +25,13 @@ type Observer struct {
 	// Retouched lists the columns that triggers set after the statement.
 	Retouched []string
 	// Pool runs the write itself, perhaps prepared; Tx runs the reads around it.
-	Pool, Tx  gorm.ConnPool
+	Pool, Tx gorm.ConnPool
+	// Isolation is the level that the transaction was begun with, which may be the default.
 	Isolation sql.IsolationLevel
-	// UsuallyLocksGaps remembers that of MySQL's default isolation level, between writes.
-	UsuallyLocksGaps *atomic.Pointer[bool]
+	// OwnsTransaction is set if the write is alone in a transaction that kasket began for it.
+	OwnsTransaction bool
+	// OwnSettings is set once a statement in the transaction has changed its session, as SET LOCAL ROLE does.
+	OwnSettings bool
 	// CanReturn is set if the dialector allows RETURNING.
 	CanReturn bool
 
@@ -48,7 +50,7 @@ type sighting struct {
 
 // Run runs the write. The change is nil if no row changed.
 func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
-	w, whole := o.Write, &Table{Table: o.Table, Model: o.Model}
+	w, whole := o.Call.Statement.Write, &Table{Table: o.Table, Model: o.Call.Model}
 	o.Indexes = slices.DeleteFunc(o.Indexes, func(index Index) bool {
 		return len(o.Retouched) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool { return c.Derived || o.Table.Includes(o.Retouched, c) })
 	})
@@ -60,13 +62,13 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 			}
 		}
 	}
-	understood := len(o.Indexes) > 0 && !o.Table.Coarse && o.Params == len(o.Args) && (w.Op == sqltext.Insert || w.Where != nil)
+	understood := len(o.Indexes) > 0 && !o.Table.Coarse && o.Call.Statement.Params == len(o.Call.Args) && (w.Op == sqltext.Insert || w.Where != nil)
 	if pinned := o.pinned(ctx, understood); pinned != nil {
 		return o.runBlind(ctx, pinned)
 	}
 	var observe func(context.Context) (Reply, *sighting, error)
 	switch mysql := o.Session.Server == sqltext.MySQL; {
-	case !understood || len(o.columns) == 0, mysql && w.Returning && !o.Query:
+	case !understood || len(o.columns) == 0, mysql && w.Returning && !o.Call.Query:
 	case mysql && w.Returning && w.Op != sqltext.Update, !mysql && o.CanReturn && !w.Limited:
 		observe = o.returning
 	case mysql && w.Op == sqltext.Insert:
@@ -91,7 +93,7 @@ func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 
 // runBlind runs the write as it is, given what it can change at most.
 func (o *Observer) runBlind(ctx context.Context, most *Table) (Reply, *Table, error) {
-	reply, err := o.On(ctx, o.Pool)
+	reply, err := o.Call.On(ctx, o.Pool)
 	if o.changedNothing(reply) && !o.Table.Coarse {
 		most = nil
 	}
@@ -100,17 +102,17 @@ func (o *Observer) runBlind(ctx context.Context, most *Table) (Reply, *Table, er
 
 // changedNothing reports whether the reply shows that. MariaDB counts no rows of a write that returns them.
 func (o *Observer) changedNothing(reply Reply) bool {
-	return reply.affected() == 0 && (!o.Write.Returning || o.Session.Server != sqltext.MySQL)
+	return reply.affected() == 0 && (!o.Call.Statement.Write.Returning || o.Session.Server != sqltext.MySQL)
 }
 
 // pinned returns the change if the WHERE clause alone tells it, as in an update by key of a table with no other index.
 func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
-	if !understood || o.Write.Op == sqltext.Insert || slices.ContainsFunc(o.Indexes, o.mayMove) {
+	if !understood || o.Call.Statement.Write.Op == sqltext.Insert || slices.ContainsFunc(o.Indexes, o.mayMove) {
 		return nil
 	}
-	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}}
+	t := &Table{Table: o.Table, Model: o.Call.Model, Indexes: map[string]*Values{}}
 	for _, index := range slices.Backward(o.Indexes) { // the primary key is the likeliest to be pinned
-		values, ok := pinnedValues(ctx, o.Tx, o.Table, index, o.Write.Where, o.Args)
+		values, ok := index.pinned(ctx, o.Tx, o.Table, o.Call)
 		if !ok {
 			return nil
 		}
@@ -122,7 +124,7 @@ func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
 
 // saved returns the values that the write leaves in the table, given those of its rows.
 func (o *Observer) saved(tuples []driver.Value) []driver.Value {
-	if o.Write.Op == sqltext.Delete {
+	if o.Call.Statement.Write.Op == sqltext.Delete {
 		return nil
 	}
 	return tuples
@@ -130,18 +132,18 @@ func (o *Observer) saved(tuples []driver.Value) []driver.Value {
 
 // mayMove reports whether the write can change an existing row's value of the index.
 func (o *Observer) mayMove(index Index) bool {
-	return len(o.Write.Assigned) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool {
+	return len(o.Call.Statement.Write.Assigned) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool {
 		// An upsert's rows are told apart by primary key, which triggers leave alone.
-		if o.Write.Op == sqltext.Insert && slices.Contains(o.Table.PrimaryKey, c) {
-			return o.Table.Includes(o.Write.Assigned, c)
+		if o.Call.Statement.Write.Op == sqltext.Insert && slices.Contains(o.Table.PrimaryKey, c) {
+			return o.Table.Includes(o.Call.Statement.Write.Assigned, c)
 		}
-		return o.Table.MayChange(c, o.Write.Assigned)
+		return o.Table.MayChange(c, o.Call.Statement.Write.Assigned)
 	})
 }
 
 func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
-	t := &Table{Table: o.Table, Model: o.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
-	t.OnlyNew = !o.Write.OnConflict && o.generatesKey()
+	t := &Table{Table: o.Table, Model: o.Call.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
+	t.OnlyNew = !o.Call.Statement.Write.OnConflict && o.generatesKey()
 	rows := slices.Concat(seen.before, seen.after)
 	for _, index := range o.Indexes {
 		if seen.moves && o.mayMove(index) {
@@ -153,7 +155,7 @@ func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
 				tuples = append(tuples, r[slices.Index(o.columns, c)])
 			}
 		}
-		if guards, ok := index.guards(ctx, o.Tx, len(rows), tuples); ok {
+		if guards, ok := index.guards(ctx, o.Tx, tuples); ok {
 			t.Indexes[index.Name] = &Values{guards, o.saved(tuples[len(seen.before)*len(index.Columns):])}
 		}
 	}
@@ -171,7 +173,7 @@ func (o *Observer) selectors(b *sqltext.Builder, alias string) *sqltext.Builder 
 // mayBeGone reports whether only other builds index the column. They may have
 // left, and a migration may have dropped it a moment ago.
 func (o *Observer) mayBeGone(c *catalog.Column) bool {
-	if slices.Contains(o.Table.PrimaryKey, c) || o.Model != nil && o.Model.FieldsByDBName[c.Name] != nil {
+	if slices.Contains(o.Table.PrimaryKey, c) || o.Call.Model != nil && o.Call.Model.FieldsByDBName[c.Name] != nil {
 		return false
 	}
 	return !slices.ContainsFunc(o.Indexes, func(index Index) bool {
@@ -190,7 +192,7 @@ func (o *Observer) read(ctx context.Context, hint string, where func(*sqltext.Bu
 }
 
 func (o *Observer) selectFrom(b *sqltext.Builder) *sqltext.Builder {
-	return o.selectors(b.Text("SELECT "), o.Write.Alias).Text(" FROM ").Fragment(o.Write.From, o.Args)
+	return o.selectors(b.Text("SELECT "), o.Call.Statement.Write.Alias).Text(" FROM ").Fragment(o.Call.Statement.Write.From, o.Call.Args)
 }
 
 // unsent matches the refusal of an argument by the driver. The write will report it, under its own position.
@@ -209,12 +211,12 @@ func (o *Observer) rowsOf(ctx context.Context, b *sqltext.Builder) (rows []row, 
 
 // where returns a function that appends conditions of the write.
 func (o *Observer) where(conditions []sqltext.Condition) func(*sqltext.Builder) {
-	return func(b *sqltext.Builder) { b.All(conditions, o.Args) }
+	return func(b *sqltext.Builder) { b.All(conditions, o.Call.Args) }
 }
 
 // supplied returns an INSERT's values for the columns, tuple after tuple, if it gives them all.
 func (o *Observer) supplied(columns []*catalog.Column) ([]any, bool) {
-	w := o.Write
+	w := o.Call.Statement.Write
 	if slices.ContainsFunc(columns, o.Table.Stamps) {
 		return nil, false
 	}
@@ -225,7 +227,7 @@ func (o *Observer) supplied(columns []*catalog.Column) ([]any, bool) {
 			if at < 0 || tuple[at].Kind != sqltext.Argument && tuple[at].Kind != sqltext.Literal || o.generates(c, tuple[at]) {
 				return nil, false
 			}
-			values = append(values, tuple[at].Value(o.Args))
+			values = append(values, tuple[at].Value(o.Call.Args))
 		}
 	}
 	return values, len(values) > 0 && len(values) <= MaxRows*len(columns)
@@ -236,13 +238,13 @@ func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
 	if !c.AutoIncrement || operand.Kind == sqltext.Expression {
 		return false
 	}
-	value, ok := catalog.DriverValue(operand.Value(o.Args))
+	value, ok := catalog.DriverValue(operand.Value(o.Call.Args))
 	return ok && (value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0)))
 }
 
 // generatesKey reports whether the database picks the primary key of every inserted row.
 func (o *Observer) generatesKey() bool {
-	w, key := o.Write, o.Table.PrimaryKey
+	w, key := o.Call.Statement.Write, o.Table.PrimaryKey
 	if len(key) != 1 || !key[0].AutoIncrement || o.Table.Stamps(key[0]) || len(w.Values) == 0 {
 		return false
 	}

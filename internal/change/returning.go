@@ -13,7 +13,7 @@ import (
 
 // returning has the write itself return the rows that it leaves.
 func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
-	w, seen := o.Write, &sighting{moves: slices.ContainsFunc(o.Indexes, o.mayMove)}
+	w, seen := o.Call.Statement.Write, &sighting{moves: slices.ContainsFunc(o.Indexes, o.mayMove)}
 	b := (&sqltext.Builder{Dialect: o.Session.Dialect}).Text(w.Body)
 	if w.Returning {
 		b.Text(",")
@@ -36,12 +36,12 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 	}
 
 	query := skim
-	if o.Query {
+	if o.Call.Query {
 		query = rowset.Query
 	}
-	values, err := query(ctx, o.Pool, b.Text(w.Tail).SQL(), o.Args)
+	values, err := query(ctx, o.Pool, b.Text(w.Tail).SQL(), o.Call.Args)
 	if err != nil && o.Session.Survives(err) {
-		reply, err := o.On(ctx, o.Pool)
+		reply, err := o.Call.On(ctx, o.Pool)
 		return reply, nil, err
 	} else if values == nil {
 		return Reply{}, nil, err
@@ -65,16 +65,16 @@ func (o *Observer) returning(ctx context.Context) (Reply, *sighting, error) {
 // reply is what the caller would have got without the added columns.
 func (o *Observer) reply(ctx context.Context, values *rowset.Values) (Reply, error) {
 	switch {
-	case o.Query && !o.Write.Returning:
+	case o.Call.Query && !o.Call.Statement.Write.Returning:
 		return Reply{Rows: new(rowset.Values)}, nil
-	case o.Query:
+	case o.Call.Query:
 		return Reply{Rows: values}, nil
 	case o.Session.Server == sqltext.Postgres:
 		return Reply{Result: driver.RowsAffected(values.Count)}, nil
 	}
 	result := inserted{rows: int64(values.Count)}
 	var err error
-	if o.Write.Op == sqltext.Insert && o.Session.Server == sqltext.SQLite {
+	if o.Call.Statement.Write.Op == sqltext.Insert && o.Session.Server == sqltext.SQLite {
 		err = o.Tx.QueryRowContext(ctx, "SELECT last_insert_rowid()").Scan(&result.lastID)
 	}
 	return Reply{Result: result}, err
@@ -82,7 +82,7 @@ func (o *Observer) reply(ctx context.Context, values *rowset.Values) (Reply, err
 
 // lookAhead locks and reads the rows that the write is about to change.
 func (o *Observer) lookAhead(ctx context.Context) (rows []row, ok bool, err error) {
-	w := o.Write
+	w := o.Call.Statement.Write
 	where := o.where(w.Where)
 	if w.Op == sqltext.Insert {
 		key, found := o.Table.Lookup(w.ConflictColumns)
@@ -103,7 +103,7 @@ func (o *Observer) lookAhead(ctx context.Context) (rows []row, ok bool, err erro
 	}
 	// SQLite waits for its lock only if a transaction writes before it reads.
 	name := o.Session.Quote(o.columns[0].Name)
-	b := (&sqltext.Builder{Dialect: o.Session.Dialect}).Text("UPDATE ").Fragment(w.From, o.Args).Text(" SET ", name, "=", name, " WHERE 0")
+	b := (&sqltext.Builder{Dialect: o.Session.Dialect}).Text("UPDATE ").Fragment(w.From, o.Call.Args).Text(" SET ", name, "=", name, " WHERE 0")
 	if _, err := o.Tx.ExecContext(ctx, b.SQL()); err != nil && !o.Session.Survives(err) {
 		return nil, false, err
 	}
@@ -124,8 +124,8 @@ func (o *Observer) sameRows(before, after []row) bool {
 // cannotLockAhead reports whether a lock before a PostgreSQL update would miss its
 // rows, or could deadlock: a change to a unique column needs a stronger one later.
 func (o *Observer) cannotLockAhead() bool {
-	return !o.Write.Repeatable || slices.ContainsFunc(append(slices.Concat(o.Table.UniqueKeys...), o.Table.PrimaryKey...), func(c *catalog.Column) bool {
-		return c != nil && o.Table.Includes(o.Write.Assigned, c)
+	return !o.Call.Statement.Write.Repeatable || slices.ContainsFunc(append(slices.Concat(o.Table.UniqueKeys...), o.Table.PrimaryKey...), func(c *catalog.Column) bool {
+		return c != nil && o.Table.Includes(o.Call.Statement.Write.Assigned, c)
 	})
 }
 
@@ -139,14 +139,14 @@ func (o *Observer) returnReplaced(b *sqltext.Builder) int {
 		return 0
 	}
 	const earlier = "kasket_earlier"
-	now := o.Session.Quote(o.Write.Alias)
+	now := o.Session.Quote(o.Call.Statement.Write.Alias)
 	from := &sqltext.Builder{Dialect: o.Session.Dialect}
 	from.Text(" FROM ").Names(o.Table.Name.Schema).Text(".").Names(o.Table.Name.Table).Text(" ", earlier, " WHERE ", earlier, ".xmax = ", now, ".xmin")
 	for _, c := range o.Table.PrimaryKey {
 		from.Text(" AND ", earlier, ".").Names(c.Name).Text(" = ", now, ".").Names(c.Name)
 	}
 	ifUpdated := ",CASE WHEN NOT " + now + ".xmax = '0'::xid THEN "
-	if o.Write.Op == sqltext.Update {
+	if o.Call.Statement.Write.Op == sqltext.Update {
 		ifUpdated = ",CASE WHEN true THEN "
 	}
 	b.Text(ifUpdated, "EXISTS (SELECT", from.SQL(), ") END")

@@ -13,7 +13,7 @@ import (
 // Scope is some rows that change outside GORM, where their values cannot be watched.
 type Scope struct {
 	// Call is a DELETE of the rows, which is never run.
-	*Call
+	Call    *Call
 	Dialect sqltext.Dialect
 	Table   *catalog.Table
 	Indexes []Index
@@ -31,9 +31,9 @@ func (s *Scope) ByKey(ctx context.Context, q catalog.Querier) *Table {
 }
 
 func (s *Scope) pinned(ctx context.Context, q catalog.Querier, wanted func(Index) bool) *Table {
-	t := &Table{Table: s.Table, Model: s.Model, Indexes: map[string]*Values{}}
+	t := &Table{Table: s.Table, Model: s.Call.Model, Indexes: map[string]*Values{}}
 	for _, index := range s.Indexes {
-		if values, ok := pinnedValues(ctx, q, s.Table, index, s.Write.Where, s.Args); ok && wanted(index) {
+		if values, ok := index.pinned(ctx, q, s.Table, s.Call); ok && wanted(index) {
 			t.Indexes[index.Name], values.Saved = values, nil
 		}
 	}
@@ -64,10 +64,10 @@ func (s *Scope) Changed(ctx context.Context, pool gorm.ConnPool) *Table {
 // keys returns the primary keys of the scope's rows, as far as they can be read.
 func (s *Scope) keys(ctx context.Context, pool gorm.ConnPool, primary Index) *Values {
 	b := &sqltext.Builder{Dialect: s.Dialect}
-	b.Text("SELECT ").Names(catalog.Names(primary.Columns)...).Text(" FROM ").Fragment(s.Write.From, s.Args).Text(" WHERE ").All(s.Write.Where, s.Args)
+	b.Text("SELECT ").Names(catalog.Names(primary.Columns)...).Text(" FROM ").Fragment(s.Call.Statement.Write.From, s.Call.Args).Text(" WHERE ").All(s.Call.Statement.Write.Where, s.Call.Args)
 	keys := new(Values)
 	if found, err := skim(ctx, pool, b.SQL(), b.Args); err == nil {
-		keys.Guards, _ = primary.guards(ctx, pool, len(found.Rows), slices.Concat(found.Rows...))
+		keys.Guards, _ = primary.guards(ctx, pool, slices.Concat(found.Rows...))
 	}
 	return keys
 }

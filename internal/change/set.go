@@ -5,14 +5,12 @@
 package change
 
 import (
-	"context"
 	"database/sql/driver"
 	"slices"
 
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/catalog"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -31,7 +29,7 @@ type Set struct {
 
 // Table is what has changed in one table.
 type Table struct {
-	*catalog.Table
+	Table *catalog.Table
 	// Model is the struct that a write went through, if any.
 	Model *schema.Schema
 	// Indexes holds the changed values of the indexes where all are known.
@@ -48,56 +46,6 @@ type Values struct {
 	Saved []driver.Value
 }
 
-// Index is an index with its columns, in the order of its name.
-type Index struct {
-	Name    string
-	Columns []*catalog.Column
-}
-
-// Indexes returns those of the named indexes whose columns the table has.
-func Indexes(t *catalog.Table, names []string) []Index {
-	var indexes []Index
-	for _, name := range names {
-		spelled, ok := control.IndexColumns(name)
-		if columns, found := t.Lookup(spelled); ok && found {
-			indexes = append(indexes, Index{name, columns})
-		}
-	}
-	return indexes
-}
-
-// guards returns the guards of some tuples of values, unless one cannot be folded.
-func (ix Index) guards(ctx context.Context, q catalog.Querier, count int, tuples []driver.Value) ([]guard.Guard, bool) {
-	guards, index, folded := make([]guard.Guard, count), guard.NewIndex(ix.Name), make([]byte, 0, 64)
-	for n := range guards {
-		folded = folded[:0]
-		for i, column := range ix.Columns {
-			var ok bool
-			if folded, ok = column.AppendEqualityKey(ctx, q, folded, tuples[n*len(ix.Columns)+i]); !ok {
-				return nil, false
-			}
-		}
-		guards[n] = index.Value(folded)
-	}
-	return guards, true
-}
-
-// pinnedValues returns the values to which a WHERE clause confines an index, if it does.
-func pinnedValues(ctx context.Context, q catalog.Querier, t *catalog.Table, index Index, where []sqltext.Condition, args []any) (*Values, bool) {
-	pins, ok := t.FixedValues(where, index.Columns, MaxRows)
-	if !ok {
-		return nil, false
-	}
-	tuples := make([]driver.Value, pins.Count*len(index.Columns))
-	for i := range tuples {
-		if tuples[i], ok = catalog.DriverValue(pins.Operand(i/len(index.Columns), i%len(index.Columns)).Value(args)); !ok {
-			return nil, false
-		}
-	}
-	guards, ok := index.guards(ctx, q, pins.Count, tuples)
-	return &Values{guards, tuples}, ok
-}
-
 // Guards returns what to invalidate for an index, and whether that is less than all of it.
 func (t *Table) Guards(index string) (guards []guard.Guard, precise bool) {
 	if t != nil && t.Indexes[index] != nil {
@@ -111,17 +59,17 @@ func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && !s.Ch
 
 // Add includes the changes to one table. An index stays precise only while every statement keeps it so.
 func (s *Set) Add(t *Table) {
-	earlier := s.Tables[t.Name]
+	earlier := s.Tables[t.Table.Name]
 	if earlier == nil {
 		if s.Tables == nil {
 			s.Tables = map[sqltext.Name]*Table{}
 		}
-		s.Tables[t.Name] = t
+		s.Tables[t.Table.Name] = t
 		return
 	}
 	earlier.rows, earlier.OnlyNew = earlier.rows+t.rows, earlier.OnlyNew && t.OnlyNew
 	for name, values := range earlier.Indexes {
-		if more := t.Indexes[name]; more == nil || earlier.rows > MaxRows || earlier.Signature != t.Signature {
+		if more := t.Indexes[name]; more == nil || earlier.rows > MaxRows || earlier.Table.Signature != t.Table.Signature {
 			delete(earlier.Indexes, name)
 		} else {
 			values.Guards, values.Saved = append(values.Guards, more.Guards...), append(values.Saved, more.Saved...)

@@ -43,9 +43,8 @@ type Database struct {
 	// poolInTransaction is set after a raw BEGIN on the pool itself.
 	poolInTransaction atomic.Bool
 	// indexes remembers how the index names of a table resolve.
-	indexes   atomic.Pointer[resolvedIndexes]
-	locksGaps atomic.Pointer[bool]
-	late      lateCommits
+	indexes atomic.Pointer[resolvedIndexes]
+	late    lateCommits
 }
 
 type resolvedIndexes struct {
@@ -90,10 +89,10 @@ func (d *Database) Run(ctx context.Context, pool gorm.ConnPool, call *change.Cal
 		reply, err = d.runOutside(ctx, pool, call)
 	}
 	if err == nil {
-		for _, name := range call.Temporary {
+		for _, name := range call.Statement.Temporary {
 			d.NoteTemporary(name)
 		}
-	} else if call.Write != nil && isUndefinedColumn(err) {
+	} else if call.Statement.Write != nil && isUndefinedColumn(err) {
 		d.CatalogChanged(false)
 	}
 	return reply, err
@@ -109,7 +108,7 @@ func (d *Database) runOutside(ctx context.Context, pool gorm.ConnPool, call *cha
 	if f := d.manual(Base(pool), call.Statement); f != nil {
 		return d.runManual(ctx, f, pool, call)
 	}
-	if !call.Atomic || call.DDL || call.Session {
+	if !call.Statement.Atomic || call.Statement.DDL || call.Statement.Session {
 		return d.runHeld(ctx, Base(pool), call)
 	}
 	d.Writers.Add(1)
@@ -159,12 +158,12 @@ func (d *Database) runHeld(ctx context.Context, base gorm.ConnPool, call *change
 	}
 	defer release()
 	defer func() { safeAt = h.end(ctx, conn, answered(ctx, conn, err)) }()
-	_ = d.Ready(ctx, conn, clock.Now(), source.Need(!call.DDL)) // without a view, the end revokes
+	_ = d.Ready(ctx, conn, clock.Now(), source.Need(!call.Statement.DDL)) // without a view, the end revokes
 	if err = h.add(ctx, conn, d.reachOn(ctx, conn, call, d.Diverged())); isRefusal(err) {
 		return reply, err
 	}
 	reply, err = call.On(ctx, conn)
-	d.noteSession(ctx, conn, call.DDL, call.ChangesCascades, call.Lasting)
+	d.noteSession(ctx, conn, call.Statement.DDL, call.Statement.ChangesCascades, call.Statement.Lasting)
 	return reply, err
 }
 
@@ -180,13 +179,13 @@ func (d *Database) reachOn(ctx context.Context, conn gorm.ConnPool, call *change
 	reach, err := cat.AffectedTables(ctx, conn, call.Statement)
 	changes.AddAffected(reach)
 	changes.Anything = changes.Anything || err != nil || d.lacks(reach, call)
-	changes.ChangesCascades = call.ChangesCascades
+	changes.ChangesCascades = call.Statement.ChangesCascades
 	return changes
 }
 
 // lacks reports whether a statement writes to a real table that the catalog does not have.
 func (d *Database) lacks(reach catalog.Affected, call *change.Call) bool {
-	return !call.DDL && slices.ContainsFunc(reach.Missing, func(name sqltext.Name) bool { return !d.IsTemporary(name) })
+	return !call.Statement.DDL && slices.ContainsFunc(reach.Missing, func(name sqltext.Name) bool { return !d.IsTemporary(name) })
 }
 
 // noteSession records what statements did to the catalog and to their connection.

@@ -50,7 +50,7 @@ func (f *foreign) reach(ctx context.Context, tx gorm.ConnPool, call *change.Call
 	defer f.mu.Unlock()
 	changes := f.reachOn(ctx, tx, call, f.ownSession || f.Diverged())
 	// The catalog lacks the triggers and keys that the transaction has made.
-	changes.Anything = changes.Anything || f.rewires && len(call.Targets) > 0
+	changes.Anything = changes.Anything || f.rewires && len(call.Statement.Targets) > 0
 	return changes
 }
 
@@ -65,7 +65,7 @@ func (d *Database) runUnseen(ctx context.Context, pool gorm.ConnPool, call *chan
 	}
 	reply, err := call.On(ctx, pool)
 	f.note(call.Statement)
-	d.noteSession(ctx, tx, false, false, call.Lasting)
+	d.noteSession(ctx, tx, false, false, call.Statement.Lasting)
 	return reply, err
 }
 
@@ -197,7 +197,7 @@ func (d *Database) manual(base gorm.ConnPool, s *sqltext.Statement) *foreign {
 
 func (d *Database) runManual(ctx context.Context, f *foreign, pool gorm.ConnPool, call *change.Call) (change.Reply, error) {
 	base := Base(pool)
-	if call.Transaction == sqltext.Begins || call.Transaction == sqltext.AutocommitOff {
+	if call.Statement.Transaction == sqltext.Begins || call.Statement.Transaction == sqltext.AutocommitOff {
 		_ = d.Ready(ctx, connectionOf(base), clock.Now(), source.Current) // a table that it lacks counts as every table
 	}
 	if err := f.addSeeing(ctx, nil, base, f.reach(ctx, base, call)); isRefusal(err) {
@@ -205,13 +205,13 @@ func (d *Database) runManual(ctx context.Context, f *foreign, pool gorm.ConnPool
 	}
 	reply, err := call.On(ctx, pool)
 	f.note(call.Statement)
-	d.noteSession(ctx, base, false, false, call.Lasting)
+	d.noteSession(ctx, base, false, false, call.Statement.Lasting)
 	f.mu.Lock()
-	f.again = call.Transaction == sqltext.AutocommitOff || f.again && call.Transaction != sqltext.AutocommitOn
-	again, ends := f.again, call.Transaction == sqltext.AutocommitOn ||
-		call.Transaction == sqltext.Ends && (call.Savepoint == "" || call.Savepoint == f.savepoint)
+	f.again = call.Statement.Transaction == sqltext.AutocommitOff || f.again && call.Statement.Transaction != sqltext.AutocommitOn
+	again, ends := f.again, call.Statement.Transaction == sqltext.AutocommitOn ||
+		call.Statement.Transaction == sqltext.Ends && (call.Statement.Savepoint == "" || call.Statement.Savepoint == f.savepoint)
 	// One statement that failed to begin a transaction leaves none open.
-	failed := err != nil && !f.used && call.Transaction == sqltext.Begins && !strings.Contains(call.SQL, ";")
+	failed := err != nil && !f.used && call.Statement.Transaction == sqltext.Begins && !strings.Contains(call.SQL, ";")
 	f.used = true
 	f.mu.Unlock()
 	// SQLite's transaction goes on after a failed COMMIT.

@@ -68,15 +68,15 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 	}
 	call.DropRestatements(ctx, t.ConnPool, t.catalog)
 	d, reach := t.Database, t.reach(ctx, call)
-	t.changes.ChangesCascades = t.changes.ChangesCascades || call.ChangesCascades
-	if call.Commits || !call.Atomic && !call.DDL && call.ChangesRows() || t.hold != nil {
+	t.changes.ChangesCascades = t.changes.ChangesCascades || call.Statement.ChangesCascades
+	if call.Statement.Commits || !call.Statement.Atomic && !call.Statement.DDL && call.Statement.ChangesRows() || t.hold != nil {
 		t.changes.AddAffected(reach)
 		t.changes.Anything = t.changes.Anything || d.lacks(reach, call)
 		if err := t.holdChanges(ctx); isRefusal(err) {
 			return reply, err
 		}
 	}
-	if reach.Direct != nil && t.hold == nil && !d.IsHidden(call.Write.Table) {
+	if reach.Direct != nil && t.hold == nil && !d.IsHidden(call.Statement.Write.Table) {
 		var changed bool
 		if reply, changed, err = t.observe(ctx, pool, call, reach); !changed && reach.ByRow {
 			reach = catalog.Affected{}
@@ -93,8 +93,8 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 		}
 	}
 	t.changes.AddAffected(reach)
-	t.ddl, t.lasting = t.ddl || call.DDL, t.lasting || call.Lasting
-	t.ownCatalog, t.ownSession = t.ownCatalog || call.DDL, t.ownSession || call.Session
+	t.ddl, t.lasting = t.ddl || call.Statement.DDL, t.lasting || call.Statement.Lasting
+	t.ownCatalog, t.ownSession = t.ownCatalog || call.Statement.DDL, t.ownSession || call.Statement.Session
 	if t.catalog.RollsBack(err) {
 		_ = t.holdChanges(ctx) // nothing is left to refuse
 	}
@@ -105,9 +105,9 @@ func (t *Tx) run(ctx context.Context, pool gorm.ConnPool, call *change.Call) (re
 func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Affected {
 	cat, err := t.catalog, error(nil)
 	switch {
-	case len(call.Targets) == 0 && len(call.Calls) == 0:
-		return catalog.Affected{Anything: call.Anything}
-	case t.ownCatalog && !call.DDL:
+	case len(call.Statement.Targets) == 0 && len(call.Statement.Calls) == 0:
+		return catalog.Affected{Anything: call.Statement.Anything}
+	case t.ownCatalog && !call.Statement.DDL:
 		cat, err = cat.Anew(ctx, t.ConnPool)
 	case t.ownSession:
 		cat, err = cat.On(ctx, t.ConnPool)
@@ -116,7 +116,7 @@ func (t *Tx) reach(ctx context.Context, call *change.Call) catalog.Affected {
 		return catalog.Affected{Anything: true}
 	}
 	// On PostgreSQL a rollback to a savepoint, which is not seen here, undoes SET.
-	t.catalog, t.ownSession, t.ownCatalog = cat, t.ownSession && cat.Server == sqltext.Postgres, t.ownCatalog && call.DDL
+	t.catalog, t.ownSession, t.ownCatalog = cat, t.ownSession && cat.Server == sqltext.Postgres, t.ownCatalog && call.Statement.DDL
 	reach, err := cat.AffectedTables(ctx, t.ConnPool, call.Statement)
 	reach.Anything = reach.Anything || err != nil
 	return reach
@@ -127,7 +127,7 @@ func (t *Tx) observe(ctx context.Context, pool gorm.ConnPool, call *change.Call,
 	observer := change.Observer{
 		Call: call, Session: &t.catalog.Session, Table: reach.Direct, Retouched: reach.Retouched,
 		Indexes: d.Indexes(reach.Direct, declared), Declared: declared,
-		Pool: pool, Tx: t.ConnPool, Isolation: t.isolation, UsuallyLocksGaps: &d.locksGaps, CanReturn: d.CanReturn,
+		Pool: pool, Tx: t.ConnPool, Isolation: t.isolation, OwnSettings: t.ownSession, CanReturn: d.CanReturn,
 	}
 	reply, changed, err := observer.Run(ctx)
 	if changed != nil {

@@ -14,53 +14,45 @@ import (
 
 // Player turns [Values] back into *sql.Rows, through a driver that lives in
 // memory, so that database/sql and GORM convert them as they always do.
+// It has no goroutine, and needs no closing.
 type Player struct {
-	mu sync.RWMutex
-	db *sql.DB // nil once closed
+	// conns holds *sql.Conn. Any number of open rows can share one: the pool only spreads their locking.
+	conns sync.Pool
 }
 
-// NewPlayer returns a Player, which has a goroutine until it is closed.
+// NewPlayer returns a Player.
 func NewPlayer() *Player {
-	db := sql.OpenDB(connection{})
-	db.SetMaxIdleConns(64)
-	return &Player{db: db}
+	return &Player{conns: sync.Pool{New: func() any { return connect() }}}
 }
 
 // Rows plays v. It fails with err instead, unless that is what ended v's rows.
-func (p *Player) Rows(v *Values, err error) (rows *sql.Rows, _ error) {
+func (p *Player) Rows(v *Values, err error) (*sql.Rows, error) {
 	if err != nil && (v == nil || v.Err == nil) {
 		return nil, err
 	}
-	p.use(func(db *sql.DB) { rows, err = db.Query("", &cursor{Values: v}) })
-	return rows, err
+	conn := p.conns.Get().(*sql.Conn)
+	defer p.conns.Put(conn)
+	return conn.QueryContext(context.Background(), "", &cursor{Values: v})
 }
 
 // Row plays the first row of v, or err if that is not nil.
-func (p *Player) Row(v *Values, err error) (row *sql.Row) {
-	p.use(func(db *sql.DB) { row = db.QueryRow("", &cursor{Values: v, err: err}) })
-	return row
+func (p *Player) Row(v *Values, err error) *sql.Row {
+	if err != nil {
+		// database/sql closes a connection that fails with driver.ErrBadConn, so this one is not shared.
+		return connect().QueryRowContext(context.Background(), "", &cursor{err: err})
+	}
+	conn := p.conns.Get().(*sql.Conn)
+	defer p.conns.Put(conn)
+	return conn.QueryRowContext(context.Background(), "", &cursor{Values: v})
 }
 
-func (p *Player) use(query func(*sql.DB)) {
-	p.mu.RLock()
-	defer p.mu.RUnlock()
-	if p.db != nil {
-		query(p.db)
-		return
-	}
+// connect returns a connection to the driver in memory. Closing its sql.DB ends
+// that one's goroutine, and leaves alone a connection that is in use.
+func connect() *sql.Conn {
 	db := sql.OpenDB(connection{})
-	query(db)
-	_ = db.Close() // open rows outlive their DB
-}
-
-// Close stops the Player's goroutine. It goes on working, more slowly.
-func (p *Player) Close() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.db != nil {
-		_ = p.db.Close()
-		p.db = nil
-	}
+	conn, _ := db.Conn(context.Background()) // Connect cannot fail
+	_ = db.Close()
+	return conn
 }
 
 // connection answers each query with the cursor that is its argument.

@@ -105,7 +105,6 @@ var destinations = []func() any{
 func TestScannerFillsStructsAsGORMDoes(t *testing.T) {
 	db, model := open(t)
 	player := rowset.NewPlayer()
-	defer player.Close()
 	replay := func(v *rowset.Values, dest any) *gorm.DB {
 		tx := db.Session(&gorm.Session{NewDB: true, Initialized: true, Context: context.Background()})
 		tx.Statement.Schema, tx.Statement.Dest, tx.Statement.ReflectValue = model, dest, reflect.ValueOf(dest).Elem()
