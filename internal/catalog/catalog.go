@@ -18,6 +18,11 @@ type Catalog struct {
 	*contents
 }
 
+// NotLoadedError says that an answer needs a schema that has not been read.
+type NotLoadedError struct{ Schema string }
+
+func (e *NotLoadedError) Error() string { return "schema " + e.Schema + " has not been read" }
+
 type contents struct {
 	mu      sync.RWMutex
 	schemas map[string]schema
@@ -25,6 +30,11 @@ type contents struct {
 	functions map[string]*function
 	// collations outlives reloads, since weights never change.
 	collations *sync.Map
+	// usable holds the schemas that a search path can name, and namesakes the names that several have.
+	usable, namesakes map[string]bool
+	// overrides holds the names of the user's functions.
+	overrides map[string]bool
+	paths     map[pathKey]*Catalog
 }
 
 type schema map[string]*Table
@@ -38,6 +48,9 @@ type function struct {
 
 // Load reads the session's settings, its functions and its default schemas.
 func Load(ctx context.Context, q Querier, server sqltext.Server) (*Catalog, error) {
+	if err := checkServer(ctx, q, server); err != nil {
+		return nil, err
+	}
 	return load(ctx, q, server, new(sync.Map))
 }
 
@@ -46,7 +59,15 @@ func load(ctx context.Context, q Querier, server sqltext.Server, collations *syn
 	if err != nil {
 		return nil, err
 	}
+	return loadUnder(ctx, q, session, collations)
+}
+
+func loadUnder(ctx context.Context, q Querier, session Session, collations *sync.Map) (*Catalog, error) {
 	c := &Catalog{session, &contents{schemas: map[string]schema{}, collations: collations}}
+	err := c.readNames(ctx, q)
+	if err != nil {
+		return nil, err
+	}
 	if c.functions, err = c.readFunctions(ctx, q); err != nil {
 		return nil, err
 	}
@@ -67,10 +88,23 @@ func (c *Catalog) On(ctx context.Context, q Querier) (*Catalog, error) {
 // Reload reads again all that c has read. It returns c if nothing differs, and
 // otherwise the new catalog, with the tables whose cached rows may be wrong.
 func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Affected, error) {
+	session, _, err := ReadSession(ctx, q, c.Server)
+	if err != nil {
+		return c, Affected{}, err
+	}
+	return c.reloadUnder(ctx, q, session)
+}
+
+// ReloadTables is like Reload, but keeps c's path and settings whatever q's connection has.
+func (c *Catalog) ReloadTables(ctx context.Context, q Querier) (*Catalog, Affected, error) {
+	return c.reloadUnder(ctx, q, c.Session)
+}
+
+func (c *Catalog) reloadUnder(ctx context.Context, q Querier, session Session) (*Catalog, Affected, error) {
 	c.mu.RLock()
 	old := maps.Clone(c.schemas)
 	c.mu.RUnlock()
-	next, err := c.Anew(ctx, q)
+	next, err := loadUnder(ctx, q, session, c.collations)
 	if err == nil {
 		err = next.loadSchemas(ctx, q, slices.Collect(maps.Keys(old)))
 	}
@@ -80,6 +114,7 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Affected, er
 	same := next.Session == c.Session && maps.EqualFunc(c.functions, next.functions, func(a, b *function) bool {
 		return a.source == b.source && slices.Equal(a.path, b.path)
 	})
+	same = same && maps.Equal(c.usable, next.usable) && maps.Equal(c.namesakes, next.namesakes) && maps.Equal(c.overrides, next.overrides)
 	w := next.walk(ctx, q)
 	for name, tables := range old {
 		current, _ := next.schema(ctx, q, name)
@@ -87,6 +122,7 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Affected, er
 		for key, was := range tables {
 			now := current[key]
 			if now != nil && now.Signature == was.Signature {
+				current[key] = was
 				continue
 			}
 			same = false
@@ -108,7 +144,8 @@ func (c *Catalog) Reload(ctx context.Context, q Querier) (*Catalog, Affected, er
 	return next, w.Affected, w.err
 }
 
-// Resolve returns the table that name means, or nil if there is none.
+// Resolve returns the table that name means, or nil if there is none. With a nil q it
+// reads nothing, and returns a [NotLoadedError] if it would have to.
 func (c *Catalog) Resolve(ctx context.Context, q Querier, name sqltext.Name) (*Table, error) {
 	path := []string{name.Schema}
 	if name.Schema == "" {
@@ -134,9 +171,14 @@ func (c *Catalog) Knows(schemaName, table string) bool {
 func (c *Catalog) MayWrite(calls []string) bool {
 	return slices.ContainsFunc(calls, func(name string) bool {
 		f := c.functions[name]
-		return f != nil && (f.body().ChangesRows() ||
+		return f != nil && (f.body().ChangesRows() || f.body().Session ||
 			slices.ContainsFunc(f.body().Calls, func(inner string) bool { return c.functions[inner] != nil }))
 	})
+}
+
+// LoadSchema reads a schema, unless it has been read.
+func (c *Catalog) LoadSchema(ctx context.Context, q Querier, name string) error {
+	return c.loadSchemas(ctx, q, []string{name})
 }
 
 func (c *Catalog) loadSchemas(ctx context.Context, q Querier, names []string) error {
@@ -155,6 +197,9 @@ func (c *Catalog) schema(ctx context.Context, q Querier, name string) (schema, e
 	c.mu.RUnlock()
 	if ok || c.Server == sqltext.SQLite && name != "main" {
 		return tables, nil
+	}
+	if q == nil {
+		return nil, &NotLoadedError{name}
 	}
 	// No lock is held meanwhile: the reader may be waiting for a connection.
 	tables, err := c.readSchema(ctx, q, name)

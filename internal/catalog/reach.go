@@ -16,6 +16,12 @@ type Affected struct {
 	Tables []*Table
 	// Anything is set if every table may change.
 	Anything bool
+	// Cause names what made Anything true, and says what to change. It holds no values.
+	Cause string
+	// Families may change in any row of any member but Direct.
+	Families []*Family
+	// ChangesSession is set if a function or trigger may change the connection's settings.
+	ChangesSession bool
 	// Missing lists the tables that the statement names and the catalog lacks.
 	Missing []sqltext.Name
 
@@ -59,8 +65,23 @@ func (c *Catalog) AffectedTables(ctx context.Context, q Querier, s *sqltext.Stat
 	for _, name := range s.Calls {
 		w.call(name)
 	}
+	if w.Anything && w.Cause == "" {
+		w.Cause = "a statement, or what it sets off, does not name the tables that it changes"
+	}
 	return w.Affected, w.err
 }
+
+// Family is a set of tables that are related by partitioning or inheritance.
+type Family struct {
+	members []*Table
+	names   map[sqltext.Name]bool
+}
+
+// Has reports whether the table of this name, with its schema, is a member.
+func (f *Family) Has(name sqltext.Name) bool { return f.names[name] }
+
+// Members returns the tables. The caller must not change the slice.
+func (f *Family) Members() []*Table { return f.members }
 
 type walk struct {
 	Affected
@@ -154,6 +175,7 @@ func (c child) reaction(parent *Table, how sqltext.Target) (ops sqltext.Ops) {
 // run records what the body of a function, or of a trigger on owner, changes. Its bare names are on path.
 func (w *walk) run(body *sqltext.Statement, owner *Table, path []string) {
 	w.Anything = w.Anything || body.Anything
+	w.ChangesSession = w.ChangesSession || body.Session
 	for _, target := range body.Targets {
 		found := false
 		for _, schema := range path {

@@ -30,7 +30,16 @@ type Session struct {
 	MariaDB bool
 	// Transient is set for an in-memory database, which no other process can reach.
 	Transient bool
+	// Unsuitable says why nothing may be cached through this session, and what to change.
+	Unsuitable string
+	// ReadOnly is set on a standby or replica, where nothing can be written.
+	ReadOnly bool
+	// ManualCommit is set under MySQL's autocommit=0.
+	ManualCommit bool
+	// SystemColumns is set if queries may use PostgreSQL's xmax and ctid.
+	SystemColumns bool
 
+	user     string
 	caseless bool
 	charset  string
 }
@@ -42,11 +51,16 @@ var sessionQueries = map[sqltext.Server]string{
 		array_to_string(current_schemas(false), chr(10)),
 		concat_ws(' ', current_user, current_setting('TimeZone'), current_setting('DateStyle'), current_setting('IntervalStyle'),
 			current_setting('extra_float_digits'), current_setting('bytea_output'), current_setting('client_encoding')),
-		CASE current_setting('standard_conforming_strings') WHEN 'on' THEN 'NO_BACKSLASH_ESCAPES' END, ''`,
+		CASE current_setting('standard_conforming_strings') WHEN 'on' THEN 'NO_BACKSLASH_ESCAPES' END, '', current_user,
+		concat_ws(' ', CASE WHEN pg_is_in_recovery() THEN 'replica' END,
+			(SELECT 'distributed' FROM pg_extension WHERE extname = 'citus'))`,
 	sqltext.MySQL: `SELECT CONNECTION_ID(), DATABASE(), CONCAT_WS(' ', @@hostname, @@port, @@datadir, UUID_SHORT() >> 24), DATABASE(),
 		CONCAT_WS(' ', CURRENT_USER(), @@time_zone, @@sql_mode, @@collation_connection, @@character_set_results),
-		CONCAT_WS(',', @@sql_mode, IF(@@lower_case_table_names > 0, 'CASELESS', NULL), @@version), @@character_set_client`,
-	sqltext.SQLite: `SELECT 0, file, '', 'main', '', 'NO_BACKSLASH_ESCAPES,CASELESS', '' FROM pragma_database_list WHERE name = 'main'`,
+		CONCAT_WS(',', @@sql_mode, IF(@@lower_case_table_names > 0, 'CASELESS', NULL), @@version), @@character_set_client, '',
+		CONCAT_WS(' ', IF(@@read_only IN ('1', 'ON'), 'replica', NULL), IF(@@autocommit, NULL, 'manual'),
+			/*!80000 @@transaction_isolation, */ /*M! @@tx_isolation, */ '')`,
+	sqltext.SQLite: `SELECT 0, file, '', 'main', '', 'NO_BACKSLASH_ESCAPES,CASELESS', '', '',
+		(SELECT 'READ-UNCOMMITTED' FROM pragma_read_uncommitted WHERE read_uncommitted) FROM pragma_database_list WHERE name = 'main'`,
 }
 
 // ReadSession returns the settings of a connection, and the server's id for it.
@@ -60,9 +74,21 @@ func ReadSession(ctx context.Context, q Querier, server sqltext.Server) (s Sessi
 				ANSIQuotes: strings.Contains(mode, "ANSI_QUOTES"),
 			},
 			Database: row[1], Instance: row[2], Path: row[3], Settings: row[4], charset: row[6],
-			MariaDB:   strings.Contains(mode, "MariaDB"),
-			Transient: server == sqltext.SQLite && row[1] == "",
-			caseless:  strings.Contains(mode, "CASELESS"),
+			MariaDB:       strings.Contains(mode, "MariaDB"),
+			Transient:     server == sqltext.SQLite && row[1] == "",
+			caseless:      strings.Contains(mode, "CASELESS"),
+			user:          row[7],
+			ReadOnly:      strings.Contains(row[8], "replica"),
+			ManualCommit:  strings.Contains(row[8], "manual"),
+			SystemColumns: server == sqltext.Postgres && !strings.Contains(row[8], "distributed"),
+		}
+		switch {
+		case s.ReadOnly:
+			s.Unsuitable = "the server is a standby or replica, which may lag; connect to the primary"
+		case s.ManualCommit:
+			s.Unsuitable = "autocommit is off, so every read is inside a transaction; set autocommit=1"
+		case strings.Contains(row[8], "READ-UNCOMMITTED"):
+			s.Unsuitable = "the session reads uncommitted rows; use READ COMMITTED or a stricter level"
 		}
 	})
 	return s, connection, err

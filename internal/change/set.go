@@ -90,6 +90,9 @@ func (s *Set) AddWhole(tables ...*catalog.Table) {
 func (s *Set) AddAffected(reach catalog.Affected) {
 	s.Anything = s.Anything || reach.Anything
 	s.AddWhole(append(slices.Clip(reach.Tables), reach.Direct)...)
+	for _, family := range reach.Families {
+		s.AddWhole(family.Members()...)
+	}
 }
 
 // Merge includes other, and reports whether s may have grown.
