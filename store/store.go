@@ -121,7 +121,8 @@ var ErrUnsuitable = errors.New("the server is unsuitable")
 
 // RemovalCounter is a [Store] that counts the entries it has dropped, for Cache.Stats.
 type RemovalCounter interface {
-	// Removed returns the counts for one table, whose keys have tags that start with space.
+	// Removed returns the counts for one table. The [Tag] of each of its keys is
+	// space and one more character. Its entries are the keys that [Set] wrote.
 	Removed(space string) (evictions, expirations int64)
 }
 

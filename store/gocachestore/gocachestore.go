@@ -32,7 +32,7 @@ import (
 	"time"
 
 	"github.com/kasket-go/kasket/store"
-	"github.com/kasket-go/kasket/store/internal/lane"
+	"github.com/kasket-go/kasket/store/internal/fanout"
 )
 
 const (
@@ -121,7 +121,7 @@ func (s *Store) run(ctx context.Context, ops []store.Op) (string, error) {
 	for i := range ops {
 		batch[i] = &ops[i]
 	}
-	err := lane.Each(lane.Split(batch), func(ops []*store.Op) error {
+	err := fanout.Each(fanout.Split(batch), func(ops []*store.Op) error {
 		for _, op := range ops {
 			if err := s.apply(ctx, op); err != nil {
 				return err

@@ -10,13 +10,13 @@ import (
 	"strings"
 
 	"github.com/kasket-go/kasket/store"
-	"github.com/kasket-go/kasket/store/internal/lane"
+	"github.com/kasket-go/kasket/store/internal/fanout"
 )
 
 // Nodes implements [store.Inspector]. It also asks nodes that are being skipped.
 func (s *Store) Nodes(ctx context.Context) []store.Node {
 	nodes := make([]store.Node, len(s.nodes))
-	_ = lane.Each(s.nodes, func(n *node) error {
+	_ = fanout.Each(s.nodes, func(n *node) error {
 		info := &nodes[n.index]
 		info.Address = n.addr
 		info.Err = n.try(ctx, func(c *conn) error { return c.stats(info) })

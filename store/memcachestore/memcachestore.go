@@ -22,7 +22,7 @@ import (
 	"sync/atomic"
 
 	"github.com/kasket-go/kasket/store"
-	"github.com/kasket-go/kasket/store/internal/lane"
+	"github.com/kasket-go/kasket/store/internal/fanout"
 )
 
 var (
@@ -105,7 +105,7 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 }
 
 func (s *Store) send(ctx context.Context, v *view, ops []store.Op) error {
-	return lane.Each(s.plan(v, ops), func(p part) error {
+	return fanout.Each(s.plan(v, ops), func(p part) error {
 		return p.node.call(ctx, func(c *conn) error {
 			if err := s.verify(p.node, c, v); err != nil {
 				return err
@@ -148,7 +148,7 @@ func (s *Store) plan(v *view, ops []store.Op) []part {
 		case !slices.ContainsFunc(share, writes):
 			parts = append(parts, part{s.nodes[n], share})
 		default:
-			for _, ops := range lane.Split(share) {
+			for _, ops := range fanout.Split(share) {
 				parts = append(parts, part{s.nodes[n], ops})
 			}
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/kasket-go/kasket/store/internal/lane"
+	"github.com/kasket-go/kasket/store/internal/fanout"
 )
 
 const (
@@ -44,7 +44,7 @@ func (s *Store) survey(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	// Each node counts its own failures.
-	_ = lane.Each(s.nodes, func(n *node) error {
+	_ = fanout.Each(s.nodes, func(n *node) error {
 		return n.try(ctx, func(c *conn) error {
 			if err := s.identify(n, c); err != nil {
 				return err
@@ -57,7 +57,7 @@ func (s *Store) survey(ctx context.Context) {
 // currentID asks the nodes who they are. One answer is enough.
 func (s *Store) currentID(ctx context.Context) (string, error) {
 	var answered atomic.Bool
-	err := lane.Each(s.nodes, func(n *node) error {
+	err := fanout.Each(s.nodes, func(n *node) error {
 		err := n.call(ctx, func(c *conn) error { return s.identify(n, c) })
 		if err == nil {
 			answered.Store(true)

@@ -23,7 +23,7 @@ type item struct {
 	value    string
 	deadline time.Duration
 	weight   uint32
-	table    tableNumber
+	space    spaceID
 }
 
 // items holds everything that may be evicted.
@@ -51,12 +51,14 @@ func newItems(maxBytes int64, clock *clock) *items {
 		OnAtomicDeletion: func(e otter.DeletionEvent[uint64, item]) {
 			switch {
 			case e.Value.deadline <= clock.now():
-				s.removals.add(e.Value.table, count{expirations: 1})
+				s.removals.add(e.Value.space, count{expirations: 1})
 			case e.Cause == otter.CauseOverflow:
-				s.removals.add(e.Value.table, count{evictions: 1})
+				s.removals.add(e.Value.space, count{evictions: 1})
 			}
 		},
 	})
+	// otter starts a goroutine to free what has expired. The store's sweep does that.
+	s.cache.StopAllGoroutines()
 	return s
 }
 
@@ -90,7 +92,9 @@ func (s *items) set(key, value string, deadline time.Duration) {
 		s.delete(key)
 		return
 	}
-	s.cache.Set(s.newItem(key, value, deadline))
+	slot, entry := s.newItem(key, value, deadline)
+	entry.space = spaceOf(key)
+	s.cache.Set(slot, entry)
 }
 
 func (s *items) delete(key string) {
@@ -125,7 +129,7 @@ func (s *items) newItem(key, value string, deadline time.Duration) (slot uint64,
 	var copied strings.Builder
 	copied.Grow(len(value))
 	copied.WriteString(value)
-	it = item{value: copied.String(), deadline: deadline, table: s.removals.tableOf(key)}
+	it = item{value: copied.String(), deadline: deadline}
 	it.weight = uint32(overhead + copied.Cap()) // what the allocator really gave
 	s.used.Add(int64(it.weight))
 	slot, it.check = s.hash(key)

@@ -13,10 +13,7 @@ import (
 	"github.com/kasket-go/kasket/store"
 )
 
-const (
-	defaultMaxBytes = 256 << 20
-	sweepInterval   = time.Second
-)
+const defaultMaxBytes = 256 << 20
 
 var errClosed = errors.New("memstore: store is closed")
 
@@ -36,17 +33,21 @@ type Store struct {
 	items  *items
 	fences *fences
 
-	closed  atomic.Bool
-	stop    chan struct{}
-	sweeper sync.WaitGroup
+	closed atomic.Bool
+
+	sweepMu    sync.Mutex
+	sweepTimer *time.Timer
 }
 
 var (
-	_ store.Store     = (*Store)(nil)
-	_ store.Inspector = (*Store)(nil)
+	_ store.Store          = (*Store)(nil)
+	_ store.Inspector      = (*Store)(nil)
+	_ store.Describer      = (*Store)(nil)
+	_ store.RemovalCounter = (*Store)(nil)
 )
 
-// New returns an empty store with an ID of its own. It must be closed.
+// New returns an empty store with an ID of its own. The store owns no goroutine
+// while idle, and one that is dropped without Close is collected.
 func New(opts Options) *Store {
 	if opts.MaxBytes <= 0 {
 		opts.MaxBytes = defaultMaxBytes
@@ -57,9 +58,8 @@ func New(opts Options) *Store {
 		clock:  clock,
 		items:  newItems(opts.MaxBytes, clock),
 		fences: newFences(),
-		stop:   make(chan struct{}),
 	}
-	s.sweeper.Go(s.sweep)
+	s.startSweeping()
 	return s
 }
 
@@ -93,54 +93,35 @@ func (s *Store) Do(_ context.Context, ops []store.Op) (string, error) {
 	return s.id, nil
 }
 
+// Traits implements [store.Describer].
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: true} }
+
 // Nodes implements [store.Inspector]. There is one node, "in-process".
 func (s *Store) Nodes(context.Context) []store.Node {
+	removed := s.items.removals.total()
 	node := store.Node{
-		Address:  "in-process",
-		Bytes:    int64(s.items.cache.WeightedSize()),
-		MaxBytes: s.items.maxBytes,
+		Address:     "in-process",
+		Bytes:       int64(s.items.cache.WeightedSize()),
+		MaxBytes:    s.items.maxBytes,
+		Evictions:   removed.evictions,
+		Expirations: removed.expirations,
 	}
-	node.Evictions, node.Expirations = s.items.removals.ofAllKeys()
 	if s.closed.Load() {
 		node.Err = errClosed
 	}
 	return []store.Node{node}
 }
 
-// Removed counts the entries of one table that were evicted or have expired.
-// tagPrefix is the tag of the table's keys without its last character, which
-// names the shard. Tokens are not counted.
-func (s *Store) Removed(tagPrefix string) (evictions, expirations int64) {
-	return s.items.removals.ofTable(tagPrefix)
+// Removed implements [store.RemovalCounter]. Tokens are not counted.
+func (s *Store) Removed(space string) (evictions, expirations int64) {
+	removed := s.items.removals.of(idOf(space))
+	return removed.evictions, removed.expirations
 }
 
-// Close drops the store's contents and stops its goroutine. Later calls of Do
-// fail, and later calls of Close do nothing.
+// Close drops the store's contents. Later calls of Do fail. It may be called again.
 func (s *Store) Close() error {
-	if s.closed.CompareAndSwap(false, true) {
-		close(s.stop)
-		s.sweeper.Wait()
-		s.items.cache.StopAllGoroutines()
-		s.items.cache.InvalidateAll()
-	}
+	s.closed.Store(true)
+	s.stopSweeping()
+	s.items.cache.InvalidateAll()
 	return nil
 }
-
-// sweep frees what has expired. Reads check deadlines themselves, so a late
-// sweep costs only memory.
-func (s *Store) sweep() {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-s.stop:
-			return
-		case <-ticker.C:
-			s.fences.sweep(s.clock.advance())
-			s.items.sweep()
-		}
-	}
-}
-
-// Traits implements [store.Describer].
-func (*Store) Traits() store.Traits { return store.Traits{InProcess: true} }

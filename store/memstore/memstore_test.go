@@ -63,7 +63,8 @@ func TestMaxBytesBoundsTheRealHeap(t *testing.T) {
 	const limit = 8 << 20
 	for _, size := range []int{8, 130, 1100, 33000} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			before, s := liveHeap(), open(t, limit)
+			before := liveHeap()
+			s := open(t, limit)
 			for n := range 2 * limit / (size + 200) {
 				// Key and value are slices of a buffer that must not be kept.
 				k := key("posts", 'e', n)
@@ -75,7 +76,8 @@ func TestMaxBytesBoundsTheRealHeap(t *testing.T) {
 					do(t, s, op)
 				}
 			}
-			used, node := liveHeap()-before, s.Nodes(t.Context())[0]
+			used := liveHeap() - before
+			node := s.Nodes(t.Context())[0]
 			t.Logf("heap is %.2f of the limit", float64(used)/limit)
 			assert.LessOrEqual(t, used, int64(limit+limit/50))
 			assert.Greater(t, used, int64(limit*3/4))
@@ -86,7 +88,8 @@ func TestMaxBytesBoundsTheRealHeap(t *testing.T) {
 }
 
 func TestFenceSurvivesAFullStore(t *testing.T) {
-	s, fence := open(t, 4096), key("posts", 'f', 0)
+	s := open(t, 4096)
+	fence := key("posts", 'f', 0)
 	do(t, s, store.Op{Kind: store.Hold, Key: fence, Value: "w", TTL: time.Hour})
 	for n := range 1000 {
 		do(t, s, set(key("posts", 'e', n), "row", time.Hour))
@@ -108,7 +111,8 @@ func TestLapsedFencesAreFreed(t *testing.T) {
 }
 
 func TestValueLargerThanTheStoreIsDropped(t *testing.T) {
-	s, huge := open(t, 4096), strings.Repeat("x", 5000)
+	s := open(t, 4096)
+	huge := strings.Repeat("x", 5000)
 	ops := do(t, s,
 		set("k", "old", time.Hour), set("k", huge, time.Hour), store.Op{Kind: store.Get, Key: "k"},
 		store.Op{Kind: store.GetOrSet, Key: "k", Value: huge, TTL: time.Hour})
@@ -134,7 +138,8 @@ func TestRemovedCountsEntriesByTable(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, 64<<10)
 		for n := range 5 {
-			do(t, s, set(key("users", 'e', n), "row", time.Second), set(key("users", 't', n), "token", time.Second))
+			token := store.Op{Kind: store.GetOrSet, Key: key("users", 't', n), Value: "token", TTL: time.Second}
+			do(t, s, set(key("users", 'e', n), "row", time.Second), token)
 		}
 		do(t, s, store.Op{Kind: store.Delete, Key: key("users", 'e', 0)})
 		time.Sleep(5 * time.Second)

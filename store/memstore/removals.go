@@ -1,67 +1,61 @@
 package memstore
 
 import (
-	"strings"
 	"sync"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/kasket-go/kasket/store"
 )
+
+// spaceID is a hash of a table's space, small enough to keep in every item.
+// Should two tables ever share one, they share their counts.
+type spaceID uint32
+
+// noSpace marks an item that is not an entry of a table.
+const noSpace spaceID = 0
+
+func idOf(space string) spaceID { return max(spaceID(xxh3.HashString(space)), noSpace+1) }
+
+// spaceOf reads a key as [store.RemovalCounter] describes.
+func spaceOf(key string) spaceID {
+	tag := store.Tag(key)
+	if len(tag) == len(key) {
+		return noSpace
+	}
+	return idOf(tag[:len(tag)-1])
+}
 
 type count struct{ evictions, expirations int64 }
 
-func (c *count) add(d count) {
-	c.evictions += d.evictions
-	c.expirations += d.expirations
+func (c count) plus(d count) count {
+	return count{evictions: c.evictions + d.evictions, expirations: c.expirations + d.expirations}
 }
-
-// tableNumber tells which table an entry is of. It is zero for any other item.
-type tableNumber uint32
 
 // removals counts the items that went without being deleted.
 type removals struct {
 	mu      sync.Mutex
 	all     count
-	numbers map[string]tableNumber
-	tables  map[tableNumber]count
+	bySpace map[spaceID]count
 }
 
-func newRemovals() *removals {
-	return &removals{numbers: map[string]tableNumber{}, tables: map[tableNumber]count{}}
-}
+func newRemovals() *removals { return &removals{bySpace: map[spaceID]count{}} }
 
-// tableOf takes apart an entry's key, which is "k1:{" table shard "}e...".
-func (r *removals) tableOf(key string) tableNumber {
-	_, rest, _ := strings.Cut(key, "{")
-	tag, rest, _ := strings.Cut(rest, "}")
-	if tag == "" || !strings.HasPrefix(rest, "e") {
-		return 0
-	}
-	table := tag[:len(tag)-1]
+func (r *removals) add(space spaceID, removed count) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.numbers[table] == 0 {
-		r.numbers[strings.Clone(table)] = tableNumber(len(r.numbers) + 1)
-	}
-	return r.numbers[table]
+	r.all = r.all.plus(removed)
+	r.bySpace[space] = r.bySpace[space].plus(removed)
 }
 
-func (r *removals) add(table tableNumber, d count) {
+func (r *removals) total() count {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.all.add(d)
-	if table != 0 {
-		d.add(r.tables[table])
-		r.tables[table] = d
-	}
+	return r.all
 }
 
-func (r *removals) ofAllKeys() (evictions, expirations int64) {
+func (r *removals) of(space spaceID) count {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.all.evictions, r.all.expirations
-}
-
-func (r *removals) ofTable(table string) (evictions, expirations int64) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	c := r.tables[r.numbers[table]]
-	return c.evictions, c.expirations
+	return r.bySpace[space]
 }

@@ -1,6 +1,6 @@
-// Package lane runs a batch concurrently, for stores whose clients cannot
+// Package fanout runs a batch concurrently, for stores whose clients cannot
 // pipeline and so pay a round trip for each operation.
-package lane
+package fanout
 
 import (
 	"cmp"
@@ -10,29 +10,29 @@ import (
 )
 
 const (
-	maxLanes = 8
-	// opsPerLane gives each guard of a write a lane of its own.
-	opsPerLane = 2
+	maxGroups = 8
+	// opsPerGroup gives each guard of a write a group of its own.
+	opsPerGroup = 2
 )
 
-// Split deals ops into a few lanes. Those that share a tag stay together and in order.
+// Split deals ops into a few groups. Those that share a tag stay together and in order.
 func Split(ops []*store.Op) [][]*store.Op {
-	limit := min(len(ops)/opsPerLane, maxLanes)
+	limit := min(len(ops)/opsPerGroup, maxGroups)
 	if limit <= 1 {
 		return [][]*store.Op{ops}
 	}
-	lanes := make([][]*store.Op, limit)
-	laneOf := map[string]int{}
+	groups := make([][]*store.Op, limit)
+	groupOf := map[string]int{}
 	for _, op := range ops {
 		tag := store.Tag(op.Key)
-		i, ok := laneOf[tag]
+		i, ok := groupOf[tag]
 		if !ok {
-			i = len(laneOf) % limit
-			laneOf[tag] = i
+			i = len(groupOf) % limit
+			groupOf[tag] = i
 		}
-		lanes[i] = append(lanes[i], op)
+		groups[i] = append(groups[i], op)
 	}
-	return lanes[:min(limit, len(laneOf))]
+	return groups[:min(limit, len(groupOf))]
 }
 
 // Each calls run for all items at once, waits for them, and returns the first error.
