@@ -7,11 +7,15 @@ linters:
   default: standard
   enable:
     - errorlint
+    - lll
     - misspell
     - nolintlint
     - revive
     - unconvert
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -12,8 +12,11 @@ require (
 )
 
 require (
+	github.com/glebarez/go-sqlite v1.23.0 // indirect
+	github.com/glebarez/sqlite v1.11.0 // indirect
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/klauspost/compress v1.20.1 // indirect
+	github.com/mattn/go-sqlite3 v1.14.53 // indirect
 	github.com/maypok86/otter/v2 v2.4.0 // indirect
 	github.com/redis/rueidis v1.0.80 // indirect
 	github.com/sony/gobreaker/v2 v2.4.0 // indirect
@@ -22,6 +25,7 @@ require (
 	golang.org/x/text v0.44.0 // indirect
 	gorm.io/driver/mysql v1.5.7 // indirect
 	gorm.io/driver/postgres v1.6.3 // indirect
+	gorm.io/driver/sqlite v1.6.0 // indirect
 	modernc.org/sqlite v1.62.0 // indirect
 )
 

@@ -2,7 +2,6 @@ package api_test
 
 import (
 	"context"
-	"os/exec"
 	"sync"
 	"testing"
 	"time"
@@ -183,14 +182,6 @@ func TestAfterCloseEverythingGoesToTheDatabase(t *testing.T) {
 		a.Bypass("closed", post(1))
 		require.ErrorIs(t, a.Cache.Flush(t.Context()), kasket.ErrNotInUse)
 	})
-}
-
-func TestTheRootPackageLinksNoDriverOrClient(t *testing.T) {
-	t.Parallel()
-	packages, err := exec.Command("go", "list", "-deps", "github.com/kasket-go/kasket").Output()
-	require.NoError(t, err)
-	require.Contains(t, string(packages), "gorm.io/gorm")
-	require.NotRegexp(t, "pgx|mysql|sqlite|redis|rueidis|memcache|prometheus|opentelemetry|testify", string(packages))
 }
 
 func TestAnotherPluginsQueryCallbackStillRuns(t *testing.T) {

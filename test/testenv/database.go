@@ -12,7 +12,6 @@ import (
 	"time"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
-	"github.com/libtnb/sqlite"
 	"github.com/stretchr/testify/require"
 	"gorm.io/driver/mysql"
 	"gorm.io/driver/postgres"
@@ -22,15 +21,11 @@ import (
 
 // The kinds of [Database].
 const (
-	SQLite   = "sqlite"
+	SQLite   = "sqlite" // by libtnb's driver, or with the build tag mattn or glebarez by that one
 	Postgres = "postgres"
 	MariaDB  = "mariadb"
 	MySQL    = "mysql"
 )
-
-const sqliteOptions = "?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)" +
-	"&_pragma=synchronous(OFF)&_pragma=foreign_keys(1)&_txlock=immediate" +
-	"&_texttotime=1&_inttotime=1&_time_format=sqlite" // what the dialector adds, for pools opened without it
 
 // Database says where a database is. Its fields can be handed to a child process.
 type Database struct {
@@ -73,7 +68,8 @@ func NewDatabase(t testing.TB, kind string) Database {
 		return Database{kind, u.String()}
 	}
 	cfg := admin.mysqlConfig()
-	cfg.DBName, cfg.ParseTime = name, true
+	cfg.DBName = name
+	cfg.ParseTime = true
 	require.NoError(t, cfg.Apply(mysqldriver.Charset("utf8mb4", "")))
 	return Database{kind, cfg.FormatDSN()}
 }
@@ -82,7 +78,7 @@ func NewDatabase(t testing.TB, kind string) Database {
 func (d Database) DriverName() string {
 	switch d.Kind {
 	case SQLite:
-		return sqlite.DriverName
+		return sqliteDriverName
 	case Postgres:
 		return "pgx"
 	default:
@@ -97,7 +93,7 @@ func (d Database) Dialector() gorm.Dialector { return d.DialectorOn(nil) }
 func (d Database) DialectorOn(conn gorm.ConnPool) gorm.Dialector {
 	switch d.Kind {
 	case SQLite:
-		return sqlite.New(sqlite.Config{DSN: d.DSN, Conn: conn})
+		return sqliteDialector(d.DSN, conn)
 	case Postgres:
 		return postgres.New(postgres.Config{DSN: d.DSN, Conn: conn})
 	default:

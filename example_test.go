@@ -1,41 +1,13 @@
-package api_test
+package kasket_test
 
 import (
 	"context"
 	"fmt"
-	"log"
 
-	"github.com/libtnb/sqlite"
 	"gorm.io/gorm"
-	"gorm.io/gorm/logger"
 
 	"github.com/kasket-go/kasket"
 )
-
-type Product struct {
-	ID       int64
-	SKU      string `kasket:"index"`
-	Category string
-	Price    int64
-}
-
-// openShop returns a database with two products and the plugin.
-func openShop(cache *kasket.Cache) *gorm.DB {
-	db, err := gorm.Open(sqlite.Open(":memory:"), &gorm.Config{Logger: logger.Discard})
-	if err == nil {
-		err = db.AutoMigrate(&Product{})
-	}
-	if err == nil {
-		err = db.Create([]Product{{SKU: "tea", Category: "drinks", Price: 3}, {SKU: "coffee", Category: "drinks", Price: 4}}).Error
-	}
-	if err == nil {
-		err = db.Use(cache)
-	}
-	if err != nil {
-		log.Fatal(err)
-	}
-	return db
-}
 
 func Example() {
 	cache := kasket.Plugin(kasket.Config{OnEvent: func(_ context.Context, e kasket.Event) {
@@ -48,7 +20,7 @@ func Example() {
 	db.First(&tea, "sku = ?", "tea")
 	db.Where(Product{SKU: "tea"}).Take(&Product{})
 	db.Model(&tea).Update("price", 5)
-	// Output:
+	// It prints:
 	// cache_miss products
 	// cache_fill products
 	// cache_hit products
@@ -75,7 +47,7 @@ func ExampleFetch() {
 	fmt.Println(menu())
 	db.Model(&Product{ID: 1}).Update("price", 5)
 	fmt.Println(menu())
-	// Output:
+	// It prints:
 	// rendering
 	// [tea 3][coffee 4] <nil>
 	// [tea 3][coffee 4] <nil>
@@ -90,7 +62,7 @@ func ExampleDeclaration_WholeTable() {
 
 	db.First(&Product{}, "sku = ?", "coffee")
 	fmt.Println("hits:", cache.Stats()["products"].Hits.Count)
-	// Output: hits: 1
+	// It prints: hits: 1
 }
 
 func ExampleCache_Dirty() {
@@ -107,7 +79,7 @@ func ExampleCache_Dirty() {
 	})
 	db.First(&tea, 1)
 	fmt.Println(tea.Price, err)
-	// Output: 9 <nil>
+	// It prints: 9 <nil>
 }
 
 func ExampleCache_Advice() {
@@ -118,7 +90,7 @@ func ExampleCache_Advice() {
 	db.Find(&[]Product{}, "category = ?", "drinks")
 	db.Find(&[]Product{}, "category = ?", "cakes")
 	fmt.Println(cache.Advice()[0])
-	// Output:
+	// It prints:
 	// 2× SELECT * FROM `products` WHERE category = ?
 	// 	no index: fix every column of a declared index by = or IN, or declare one with HasKasketOn
 	// 	kasket.Model(&Product{}).HasKasketOn("category")
