@@ -122,7 +122,8 @@ func call(ctx context.Context, f func() error) (err error) {
 	}
 	defer func() {
 		if p := recover(); p != nil {
-			err = refusal(fmt.Sprintf("it panicked with a %T; it must not be nil, and must take string keys and []byte values", p))
+			const advice = "it must not be nil, and must take string keys and []byte values"
+			err = refusal(fmt.Sprintf("it panicked with a %T; %s", p, advice))
 		}
 	}()
 	return f()

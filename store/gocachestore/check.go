@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/kasket-go/kasket/store"
 )
 
 const (
@@ -20,6 +22,8 @@ const (
 type refusal string
 
 func (r refusal) Error() string { return "this store cannot be used: " + string(r) }
+
+func (refusal) Unwrap() error { return store.ErrUnsuitable }
 
 func refused(err error) bool {
 	_, ok := errors.AsType[refusal](err)
@@ -87,7 +91,8 @@ func (s *Store) startTrial(ctx context.Context) (*trial, error) {
 		defer close(t.done)
 		ctx, cancel := context.WithTimeout(s.life, trialTimeout)
 		defer cancel()
-		if t.err = s.examine(ctx); t.err != nil && !refused(t.err) {
+		t.err = s.examine(ctx)
+		if t.err != nil && !refused(t.err) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.trial = nil

@@ -69,6 +69,12 @@ type Store struct {
 	close func() error
 }
 
+var (
+	_ store.Store     = (*Store)(nil)
+	_ store.Checker   = (*Store)(nil)
+	_ store.Describer = (*Store)(nil)
+)
+
 // New adapts a gocache store or cache. withExpiration is gocache's
 // store.WithExpiration, and options are added to every write: Ristretto needs
 // store.WithSynchronousSet(). The backend stays the caller's to close.
@@ -79,6 +85,9 @@ func New[V, O any](b Backend[V, O], withExpiration func(time.Duration) O, option
 	s.backend = adapter[V, O]{b, withExpiration, slices.Clone(options)}
 	return s
 }
+
+// Traits implements [store.Describer]. Any backend counts as remote, since gocache does not tell.
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: false} }
 
 // Do implements [store.Store]. It fails if [Store.Check] refuses the backend,
 // or has not been able to reach it yet.

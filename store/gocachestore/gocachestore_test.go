@@ -78,6 +78,7 @@ func TestUnsafeStoresAreRefusedWithTheReason(t *testing.T) {
 		"must not be nil":          open[any](t, nil),
 	} {
 		require.ErrorContains(t, s.Check(t.Context()), reason)
+		require.ErrorIs(t, s.Check(t.Context()), store.ErrUnsuitable)
 		_, err := s.Do(t.Context(), nil)
 		require.ErrorContains(t, err, reason)
 	}

@@ -31,7 +31,8 @@ func (s *Store) apply(ctx context.Context, op *store.Op) (err error) {
 	case store.Get:
 		op.Value, op.Found, err = s.get(ctx, op.Key)
 	case store.Set:
-		if err = s.set(ctx, op.Key, op.Value, op.TTL); errors.Is(err, errTooLarge) {
+		err = s.set(ctx, op.Key, op.Value, op.TTL)
+		if errors.Is(err, errTooLarge) {
 			err = s.backend.delete(ctx, op.Key)
 		}
 	case store.GetOrSet:

@@ -3,7 +3,6 @@ package memcachestore
 import (
 	"context"
 	"net"
-	"strings"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -19,7 +18,7 @@ type conn struct {
 
 func dial(ctx context.Context, addr string) (*conn, error) {
 	network := "tcp"
-	if strings.HasPrefix(addr, "/") {
+	if isSocketPath(addr) {
 		network = "unix"
 	}
 	socket, err := new(net.Dialer).DialContext(ctx, network, addr)
@@ -35,8 +34,15 @@ func dial(ctx context.Context, addr string) (*conn, error) {
 
 func (c *conn) close() { _ = c.socket.Close() }
 
-// borrowed is a socket whose lifetime gomemcache has no say in.
-type borrowed struct{ net.Conn }
+// borrowed is a [net.Conn] whose lifetime gomemcache has no say in.
+type borrowed struct{ socket net.Conn }
 
-func (borrowed) Close() error                { return nil }
-func (borrowed) SetDeadline(time.Time) error { return nil }
+func (b borrowed) Read(p []byte) (int, error)  { return b.socket.Read(p) }
+func (b borrowed) Write(p []byte) (int, error) { return b.socket.Write(p) }
+func (b borrowed) LocalAddr() net.Addr         { return b.socket.LocalAddr() }
+func (b borrowed) RemoteAddr() net.Addr        { return b.socket.RemoteAddr() }
+
+func (borrowed) Close() error                     { return nil }
+func (borrowed) SetDeadline(time.Time) error      { return nil }
+func (borrowed) SetReadDeadline(time.Time) error  { return nil }
+func (borrowed) SetWriteDeadline(time.Time) error { return nil }

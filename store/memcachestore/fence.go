@@ -26,10 +26,7 @@ const (
 	pruneAbove = 32
 )
 
-var (
-	errNoCAS    = errors.New("the server runs with CAS disabled (-C)")
-	errBadFence = errors.New("a fence's key holds something else")
-)
+var errBadFence = errors.New("a fence's key holds something else")
 
 func (c *conn) hold(key, writer string, ttl time.Duration) error {
 	own := holder{Writer: []byte(writer), TTL: ttl}
@@ -53,7 +50,8 @@ func (c *conn) hold(key, writer string, ttl time.Duration) error {
 func (c *conn) join(key string, own holder) error {
 	return c.update(key, func(holders []holder) (_ []holder, err error) {
 		if len(holders) > pruneAbove {
-			if holders, err = c.live(holders); err != nil {
+			holders, err = c.live(holders)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -101,14 +99,12 @@ func (c *conn) update(key string, change func([]holder) ([]holder, error)) error
 		if err != nil {
 			return err
 		}
-		if fence.CasID == 0 {
-			return errNoCAS
-		}
 		holders, err := decode(fence)
 		if err != nil {
 			return err
 		}
-		if holders, err = change(holders); err != nil {
+		holders, err = change(holders)
+		if err != nil {
 			return err
 		}
 		if err := encode(fence, holders); err != nil {
@@ -161,7 +157,7 @@ func encode(fence *memcache.Item, holders []holder) (err error) {
 
 func decode(fence *memcache.Item) ([]holder, error) {
 	var holders []holder
-	if json.Unmarshal(fence.Value, &holders) != nil {
+	if err := json.Unmarshal(fence.Value, &holders); err != nil {
 		return nil, errBadFence
 	}
 	return holders, nil

@@ -12,22 +12,13 @@ package memcachestore
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/internal/fanout"
-)
-
-var (
-	errClosed  = errors.New("memcachestore: closed")
-	errChanged = errors.New("the server was restarted or replaced")
 )
 
 // Store is a [store.Store] and a [store.Inspector] on memcached.
@@ -44,20 +35,21 @@ type Store struct {
 	watchers sync.WaitGroup
 }
 
-// Open returns a store on the servers at addrs, in any order. Each is a
-// host:port or the absolute path of a Unix socket. The servers need not be up.
-func Open(addrs ...string) (*Store, error) {
-	if len(addrs) == 0 {
-		return nil, errors.New("memcachestore: no address")
-	}
-	for i, addr := range addrs {
-		if !validAddress(addr) {
-			// Not quoted, in case it is a URL with a password.
-			return nil, fmt.Errorf("memcachestore: address %d is neither host:port nor the absolute path of a socket", i+1)
-		}
-	}
-	addrs = slices.Compact(slices.Sorted(slices.Values(addrs)))
+var (
+	_ store.Store     = (*Store)(nil)
+	_ store.Inspector = (*Store)(nil)
+	_ store.Describer = (*Store)(nil)
+)
 
+// Open returns a store on the servers at addrs, in any order. Each is a
+// host:port, the absolute path of a Unix socket, or a list of those with commas.
+// The port defaults to 11211. Surrounding space and a memcached:// prefix are
+// ignored. The servers need not be up.
+func Open(addrs ...string) (*Store, error) {
+	addrs, err := parseAddresses(addrs)
+	if err != nil {
+		return nil, fmt.Errorf("memcachestore: %w", err)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{
 		rosterKey: rosterPrefix + digest(addrs),
@@ -73,20 +65,12 @@ func Open(addrs ...string) (*Store, error) {
 	return s, nil
 }
 
-func validAddress(addr string) bool {
-	if strings.HasPrefix(addr, "/") {
-		return true
-	}
-	host, port, err := net.SplitHostPort(addr)
-	if err != nil || strings.ContainsAny(host, "@/, ") {
-		return false
-	}
-	number, err := strconv.ParseUint(port, 10, 16)
-	return err == nil && number > 0
-}
+// Traits implements [store.Describer].
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: false} }
 
 // Do implements [store.Store]. A batch of reads takes one round trip to each
-// server that it touches.
+// server that it touches. Errors that last until someone changes a server wrap
+// [store.ErrUnsuitable].
 func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	if err := s.awaitSurvey(ctx); err != nil {
 		return "", err
@@ -94,7 +78,8 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	if len(ops) == 0 {
 		return s.currentID(ctx)
 	}
-	v, send := s.view.Load(), s.send
+	v := s.view.Load()
+	send := s.send
 	if mayJoin(ops) {
 		send = s.sendTogether
 	}

@@ -4,27 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"sync"
-	"sync/atomic"
 
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/store/internal/health"
 )
 
-const (
-	// maxConns is for one process and server. memcached allows 1,024 in all by default.
-	maxConns = 32
-	// maxFailures in a row make calls skip a node until a probe succeeds.
-	maxFailures = 3
-)
+// maxConns is for one process and server. memcached allows 1,024 in all by default.
+const maxConns = 32
 
 // node is one address, with its connections and its health.
 type node struct {
-	index    int
-	addr     string
-	failures atomic.Int64
-	slots    chan struct{} // one for each connection in use
+	index  int
+	addr   string
+	health health.Tracker
+	slots  chan struct{} // one for each connection in use
 
 	mu     sync.Mutex
 	idle   []*conn
@@ -37,7 +31,7 @@ func newNode(index int, addr string) *node {
 
 // call is try, unless the node is being skipped.
 func (n *node) call(ctx context.Context, use func(*conn) error) error {
-	if n.failures.Load() >= maxFailures {
+	if n.health.Skipped() {
 		return fmt.Errorf("memcachestore: %s: %w", n.addr, store.ErrNodeDown)
 	}
 	return n.try(ctx, use)
@@ -47,29 +41,11 @@ func (n *node) call(ctx context.Context, use func(*conn) error) error {
 func (n *node) try(ctx context.Context, use func(*conn) error) error {
 	err := n.lend(ctx, use)
 	if unanswered(err) {
-		n.failures.Add(1)
+		n.health.Failed()
 	} else if !errors.Is(err, context.Canceled) {
-		n.failures.Store(0)
+		n.health.Answered()
 	}
-	return n.describe(err)
-}
-
-func (n *node) describe(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case unanswered(err):
-		return fmt.Errorf("memcachestore: %s: %w: %w", n.addr, store.ErrNodeDown, err)
-	}
-	return fmt.Errorf("memcachestore: %s: %w", n.addr, err)
-}
-
-func unanswered(err error) bool {
-	if err == nil || errors.Is(err, context.Canceled) {
-		return false
-	}
-	_, network := errors.AsType[net.Error](err) // deadlines too
-	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return describe(n.addr, err)
 }
 
 func (n *node) lend(ctx context.Context, use func(*conn) error) error {
@@ -87,8 +63,9 @@ func (n *node) lend(ctx context.Context, use func(*conn) error) error {
 	// gomemcache takes no context, but closing the socket ends its call.
 	stop := context.AfterFunc(ctx, c.close)
 	err = use(c)
+	interrupted := !stop()
 	switch {
-	case !stop():
+	case interrupted:
 		if err != nil {
 			return ctx.Err()
 		}

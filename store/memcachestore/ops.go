@@ -24,7 +24,8 @@ func (c *conn) run(ops []*store.Op) error {
 		if n > 0 {
 			err = c.read(ops[:n])
 		} else {
-			n, err = 1, c.write(ops[0])
+			n = 1
+			err = c.write(ops[0])
 		}
 		if err != nil {
 			return err
@@ -68,7 +69,8 @@ func (c *conn) read(ops []*store.Op) error {
 		item := items[op.Key]
 		switch {
 		case op.Kind == store.Held:
-			if op.Found, err = c.held(item); err != nil {
+			op.Found, err = c.held(item)
+			if err != nil {
 				return err
 			}
 		case item == nil:

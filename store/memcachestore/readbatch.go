@@ -16,23 +16,24 @@ import (
 // entry's read after that of another's token.
 const (
 	// maxJoining is an entry and its two tokens.
-	maxJoining = 3
-	maxConvoy  = 64 * maxJoining
+	maxJoining   = 3
+	maxReadBatch = 64 * maxJoining
 	// leastTime is what a reader must have left to try again without its leader.
 	leastTime = 10 * time.Millisecond
 )
 
-// convoys gathers the reads of one node under one view.
-type convoys struct {
+// readBatcher gathers the reads of one node under one view.
+type readBatcher struct {
 	readers atomic.Int64
 	turn    yield.Yielder
 
 	mu sync.Mutex
 	// open may be joined until it is sent, so nobody gets an answer from before their call.
-	open *convoy
+	open *readBatch
 }
 
-type convoy struct {
+// readBatch is the reads of several callers. The first of them, its leader, sends it.
+type readBatch struct {
 	ops  []store.Op
 	done chan struct{}
 	err  error
@@ -46,52 +47,63 @@ func mayJoin(ops []store.Op) bool {
 	})
 }
 
-// sendTogether is send for ops that may join a convoy. Only its
-// leader's failure counts against the node, since one request has failed.
+// sendTogether is send for ops that may join a readBatch. Only its leader's
+// failure counts against the node, since one request has failed.
 func (s *Store) sendTogether(ctx context.Context, v *view, ops []store.Op) error {
 	n := v.route(ops[0].Key)
-	cs := &v.convoys[n]
-	defer cs.readers.Add(-1)
-	if cs.readers.Add(1) == 1 {
+	batcher := &v.batchers[n]
+	readers := batcher.readers.Add(1)
+	defer batcher.readers.Add(-1)
+	if readers == 1 {
 		return s.send(ctx, v, ops)
 	}
-	c, at := cs.join(ops)
-	if at == 0 {
-		cs.turn.Yield()
-		cs.shut(c)
-		c.err = s.send(ctx, v, c.ops)
-		c.abandoned = c.err != nil && ctx.Err() != nil
-		close(c.done)
+	batch, offset := batcher.join(ops)
+	if offset == 0 {
+		s.lead(ctx, v, batcher, batch)
 	} else {
 		select {
-		case <-c.done:
+		case <-batch.done:
 		case <-ctx.Done():
-			return s.nodes[n].describe(ctx.Err())
+			return describe(s.nodes[n].addr, ctx.Err())
 		}
-		if deadline, bounded := ctx.Deadline(); c.abandoned && (!bounded || time.Until(deadline) > leastTime) {
+		if batch.abandoned && hasTimeLeft(ctx) {
 			return s.sendTogether(ctx, v, ops)
 		}
 	}
-	copy(ops, c.ops[at:])
-	return c.err
+	copy(ops, batch.ops[offset:])
+	return batch.err
 }
 
-// join copies ops to a place in the open convoy. Whoever is first leads it.
-func (cs *convoys) join(ops []store.Op) (c *convoy, at int) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	if cs.open == nil || len(cs.open.ops)+len(ops) > maxConvoy {
-		cs.open = &convoy{done: make(chan struct{})}
+// lead lets other readers join batch, and then sends it.
+func (s *Store) lead(ctx context.Context, v *view, batcher *readBatcher, batch *readBatch) {
+	batcher.turn.Yield()
+	batcher.shut(batch)
+	batch.err = s.send(ctx, v, batch.ops)
+	batch.abandoned = batch.err != nil && ctx.Err() != nil
+	close(batch.done)
+}
+
+func hasTimeLeft(ctx context.Context) bool {
+	deadline, bounded := ctx.Deadline()
+	return !bounded || time.Until(deadline) > leastTime
+}
+
+// join copies ops to the end of the open batch, and returns where they start.
+func (b *readBatcher) join(ops []store.Op) (batch *readBatch, offset int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.open == nil || len(b.open.ops)+len(ops) > maxReadBatch {
+		b.open = &readBatch{done: make(chan struct{})}
 	}
-	c, at = cs.open, len(cs.open.ops)
-	c.ops = append(c.ops, ops...)
-	return c, at
+	offset = len(b.open.ops)
+	b.open.ops = append(b.open.ops, ops...)
+	return b.open, offset
 }
 
-func (cs *convoys) shut(c *convoy) {
-	cs.mu.Lock()
-	defer cs.mu.Unlock()
-	if cs.open == c {
-		cs.open = nil
+func (b *readBatcher) shut(batch *readBatch) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.open == batch {
+		b.open = nil
 	}
 }

@@ -18,14 +18,14 @@ import (
 // that report one id reach the same server for a key, even if a view is out
 // of date.
 type view struct {
-	id      string
-	servers []string  // each node's server id; "" if never learned
-	shares  []int     // nodes in the order of their server ids
-	convoys []convoys // one for each node
+	id       string
+	servers  []string      // each node's server id; "" if never learned
+	shares   []int         // nodes in the order of their server ids
+	batchers []readBatcher // one for each node
 }
 
 func newView(servers []string) *view {
-	v := &view{servers: servers, convoys: make([]convoys, len(servers))}
+	v := &view{servers: servers, batchers: make([]readBatcher, len(servers))}
 	for n := range servers {
 		v.shares = append(v.shares, n)
 	}

@@ -85,17 +85,21 @@ func (s *Store) verify(n *node, c *conn, v *view) error {
 	return nil
 }
 
-// identify reads the server's id, giving it one if it has none.
+// identify reads the server's id, giving it one if it has none. It refuses a
+// server without CAS, on which no fence could be changed.
 func (s *Store) identify(n *node, c *conn) error {
 	item, err := c.client.Get(idKey)
 	if errors.Is(err, memcache.ErrCacheMiss) {
-		item = &memcache.Item{Key: idKey, Value: []byte(rand.Text())}
-		if err = c.client.Add(item); errors.Is(err, memcache.ErrNotStored) {
+		err = c.client.Add(&memcache.Item{Key: idKey, Value: []byte(rand.Text())})
+		if err == nil || errors.Is(err, memcache.ErrNotStored) {
 			item, err = c.client.Get(idKey)
 		}
 	}
 	if err != nil {
 		return err
+	}
+	if item.CasID == 0 {
+		return errNoCAS
 	}
 	c.server = string(item.Value)
 	s.learn(func(servers []string) { servers[n.index] = c.server })

@@ -31,45 +31,60 @@ var errMalformedReply = errors.New("malformed reply")
 // batch turns the ops for one master into commands, and their replies into results.
 type batch struct {
 	ops []store.Op
-	// cluster keeps each command within a slot.
+	// cluster is set if even MGET must stay within a slot.
 	cluster bool
 }
 
-// run returns the ops from i on that one command serves.
-func (b batch) run(i int) []store.Op {
-	first, end := &b.ops[i], i+1
-	alike := func(op *store.Op) bool {
-		return op.Kind == first.Kind && (!b.cluster || store.Tag(op.Key) == store.Tag(first.Key)) &&
-			(op.Kind == store.Get || op.Kind == store.Delete || op.Kind == store.Hold && op.Value == first.Value && op.TTL == first.TTL)
-	}
-	for end < len(b.ops) && alike(&b.ops[end]) {
+// group returns the ops from i on that one command serves.
+func (b batch) group(i int) []store.Op {
+	end := i + 1
+	for end < len(b.ops) && b.shareCommand(&b.ops[i], &b.ops[end]) {
 		end++
 	}
 	return b.ops[i:end]
 }
 
-// command returns the words before, the keys of run, and the words after.
-func command(build rueidis.Builder, before []string, run []store.Op, after ...string) rueidis.Completed {
+// shareCommand keeps writes within a tag even on what looks like one server. It
+// may be a proxy for several shards, and Redis Enterprise's lets MGET cross
+// slots, but never a script, nor DEL in an Active-Active database.
+func (b batch) shareCommand(first, next *store.Op) bool {
+	if first.Kind != next.Kind {
+		return false
+	}
+	switch first.Kind {
+	case store.Get:
+		return !b.cluster || sameTag(first, next)
+	case store.Delete:
+		return sameTag(first, next)
+	case store.Hold:
+		return sameTag(first, next) && first.Value == next.Value && first.TTL == next.TTL
+	}
+	return false
+}
+
+func sameTag(a, b *store.Op) bool { return store.Tag(a.Key) == store.Tag(b.Key) }
+
+// command returns the words before, the keys of group, and the words after.
+func command(build rueidis.Builder, before []string, group []store.Op, after ...string) rueidis.Completed {
 	cmd := build.Arbitrary(before...)
-	for i := range run {
-		cmd = cmd.Args(run[i].Key)
+	for i := range group {
+		cmd = cmd.Args(group[i].Key)
 	}
 	return cmd.Args(after...).Build()
 }
 
 func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
-	var (
-		cmds  []rueidis.Completed
-		run   []store.Op
-		timed bool
-	)
-	for i := 0; i < len(b.ops); i += len(run) {
-		if run = b.run(i); cmds == nil && len(run) < len(b.ops) {
+	var cmds []rueidis.Completed
+	askedTime := false
+	for i := 0; i < len(b.ops); {
+		group := b.group(i)
+		i += len(group)
+		if cmds == nil && len(group) < len(b.ops) {
 			cmds = make([]rueidis.Completed, 0, len(b.ops))
 		}
-		switch op := &run[0]; op.Kind {
+		switch op := &group[0]; op.Kind {
 		case store.Get:
-			cmds = append(cmds, command(build, []string{"MGET"}, run))
+			cmds = append(cmds, command(build, []string{"MGET"}, group))
 		case store.Set:
 			if op.TTL < time.Millisecond {
 				cmds = append(cmds, build.Del().Key(op.Key).Build())
@@ -82,16 +97,18 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 				build.Set().Key(op.Key).Value(op.Value).Nx().Px(ttl).Build(),
 				build.Getex().Key(op.Key).Px(ttl).Build())
 		case store.Delete:
-			cmds = append(cmds, command(build, []string{"DEL"}, run))
+			cmds = append(cmds, command(build, []string{"DEL"}, group))
 		case store.Hold:
 			// One millisecond for rounding the TTL, and one for the server's clock.
 			ttl := strconv.FormatInt(op.TTL.Milliseconds()+2, 10)
 			// EVALSHA would save little, and fail whenever the server forgot the script.
-			cmds = append(cmds, command(build, []string{"EVAL", holdScript, strconv.Itoa(len(run))}, run, op.Value, ttl))
+			eval := []string{"EVAL", holdScript, strconv.Itoa(len(group))}
+			cmds = append(cmds, command(build, eval, group, op.Value, ttl))
 		case store.Held:
 			// A time taken earlier can only make a hold seem to last longer.
-			if !timed {
-				cmds, timed = append(cmds, build.Time().Build()), true
+			if !askedTime {
+				cmds = append(cmds, build.Time().Build())
+				askedTime = true
 			}
 			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-1", "-1", "WITHSCORES").Build())
 		case store.Release:
@@ -105,56 +122,76 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 
 // read mirrors commands. None of the replies is an error.
 func (b batch) read(replies []rueidis.RedisResult) error {
-	next := func() *rueidis.RedisResult {
-		reply := &replies[0]
-		replies = replies[1:]
-		return reply
-	}
-	var now int64
+	r := replyReader{replies: replies}
 	for i := 0; i < len(b.ops); {
-		run, ok := b.run(i), true
-		i += len(run)
-		switch op := &run[0]; op.Kind {
+		group := b.group(i)
+		i += len(group)
+		var err error
+		switch op := &group[0]; op.Kind {
 		case store.Get:
-			ok = readValues(run, next())
+			err = r.readGets(group)
 		case store.GetOrSet:
-			next()
-			value, err := next().ToString()
-			op.Value, ok = value, err == nil || rueidis.IsRedisNil(err)
+			err = r.readGetOrSet(op)
 		case store.Held:
-			if now == 0 {
-				now, ok = readTime(next())
-			}
-			latest, err := next().AsZScores()
-			op.Found, ok = len(latest) > 0 && latest[0].Score >= float64(now), ok && err == nil
+			err = r.readHeld(op)
 		default:
-			next()
+			r.next()
 		}
-		if !ok {
-			return errMalformedReply
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func readValues(gets []store.Op, reply *rueidis.RedisResult) bool {
-	values, err := reply.ToArray()
+// replyReader goes through the replies to one batch.
+type replyReader struct {
+	replies []rueidis.RedisResult
+	// now is the server's time in milliseconds, or zero before the first Held.
+	now int64
+}
+
+func (r *replyReader) next() *rueidis.RedisResult {
+	reply := &r.replies[0]
+	r.replies = r.replies[1:]
+	return reply
+}
+
+func (r *replyReader) readGets(gets []store.Op) error {
+	values, err := r.next().ToArray()
 	if err != nil || len(values) != len(gets) {
-		return false
+		return errMalformedReply
 	}
 	for i := range values {
 		value, err := values[i].ToString()
-		gets[i].Value, gets[i].Found = value, err == nil
+		gets[i].Value = value
+		gets[i].Found = err == nil
 	}
-	return true
+	return nil
 }
 
-// readTime returns milliseconds, which are positive if ok.
-func readTime(reply *rueidis.RedisResult) (now int64, ok bool) {
-	t, err := reply.AsIntSlice()
-	if err != nil || len(t) != 2 {
-		return 0, false
+func (r *replyReader) readGetOrSet(op *store.Op) error {
+	r.next() // whether SET stored the value does not matter
+	value, err := r.next().ToString()
+	if err != nil && !rueidis.IsRedisNil(err) {
+		return errMalformedReply
 	}
-	now = t[0]*1000 + t[1]/1000
-	return now, now > 0
+	op.Value = value
+	return nil
+}
+
+func (r *replyReader) readHeld(op *store.Op) error {
+	if r.now == 0 {
+		clock, err := r.next().AsIntSlice()
+		if err != nil || len(clock) != 2 || clock[0] <= 0 {
+			return errMalformedReply
+		}
+		r.now = clock[0]*1000 + clock[1]/1000
+	}
+	latest, err := r.next().AsZScores()
+	if err != nil {
+		return errMalformedReply
+	}
+	op.Found = len(latest) > 0 && latest[0].Score >= float64(r.now)
+	return nil
 }

@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/redis/rueidis"
 
 	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/store/internal/fanout"
 )
 
 // part is one master's share of a batch.
@@ -37,10 +37,11 @@ func (v *view) doCluster(ctx context.Context, ops []store.Op) error {
 	for i, p := range places {
 		sorted[i] = ops[p.index]
 		if i+1 == len(places) || places[i+1].master != p.master {
-			parts, start = append(parts, part{&v.masters[p.master], sorted[start : i+1]}), i+1
+			parts = append(parts, part{master: &v.masters[p.master], ops: sorted[start : i+1]})
+			start = i + 1
 		}
 	}
-	if len(parts) == 0 {
+	if len(parts) == 0 { // an empty batch asks one master that is up
 		up := slices.IndexFunc(v.masters, func(m master) bool { return m.down() == nil })
 		parts = []part{{master: &v.masters[max(up, 0)]}}
 	}
@@ -58,7 +59,9 @@ func (v *view) place(ops []store.Op) ([]place, error) {
 	places := make([]place, len(ops))
 	for i := range ops {
 		slot := slotOf(ops[i].Key)
-		r, _ := slices.BinarySearchFunc(v.ranges, slot, func(r slotRange, slot int64) int { return cmp.Compare(r.last, slot) })
+		r, _ := slices.BinarySearchFunc(v.ranges, slot, func(r slotRange, slot int64) int {
+			return cmp.Compare(r.last, slot)
+		})
 		if r == len(v.ranges) || slot < v.ranges[r].first {
 			return nil, fmt.Errorf("slot %d has no master: %w", slot, store.ErrNodeDown)
 		}
@@ -77,16 +80,10 @@ func (v *view) runParts(ctx context.Context, parts []part) error {
 			return err
 		}
 	}
-	if len(parts) == 1 {
+	if len(parts) == 1 { // spares a hit the closure's allocation
 		return v.run(ctx, parts[0].master, parts[0].ops)
 	}
-	errs := make([]error, len(parts))
-	var wg sync.WaitGroup
-	for i, p := range parts {
-		wg.Go(func() { errs[i] = v.run(ctx, p.master, p.ops) })
-	}
-	wg.Wait()
-	return cmp.Or(errs...)
+	return fanout.Each(parts, func(p part) error { return v.run(ctx, p.master, p.ops) })
 }
 
 func slotOf(key string) int64 {

@@ -6,14 +6,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/rueidis"
-
-	"github.com/kasket-go/kasket/store/internal/yield"
 )
 
 const (
@@ -47,17 +43,19 @@ const (
 func dial(ctx context.Context, option *rueidis.ClientOption, addr string, m mode) (*conn, error) {
 	raw, err := dialSocket(ctx, option, addr)
 	if err != nil {
-		return nil, err
+		return nil, explain(err)
 	}
-	c := &conn{socket: &socket{Conn: raw, mode: m, done: make(chan struct{})}}
+	c := &conn{socket: &socket{raw: raw, mode: m, done: make(chan struct{})}}
 	// NewClient takes no context.
-	defer context.AfterFunc(ctx, func() { c.socket.Close() })()
+	stop := context.AfterFunc(ctx, func() { c.socket.Close() })
+	defer stop()
 
 	var used atomic.Bool
 	c.client, err = rueidis.NewClient(rueidis.ClientOption{
 		InitAddress: []string{addr},
 		DialCtxFn: func(context.Context, string, *net.Dialer, *tls.Config) (net.Conn, error) {
-			if used.Swap(true) {
+			reconnecting := used.Swap(true)
+			if reconnecting {
 				return nil, errConnClosed
 			}
 			return c.socket, nil
@@ -88,7 +86,7 @@ func dial(ctx context.Context, option *rueidis.ClientOption, addr string, m mode
 	})
 	if err != nil {
 		c.close()
-		return nil, cmp.Or(ctx.Err(), redact(err))
+		return nil, cmp.Or(ctx.Err(), explain(err))
 	}
 	return c, nil
 }
@@ -122,52 +120,4 @@ func (c *conn) close() {
 	if c.client != nil {
 		c.client.Close()
 	}
-}
-
-// socket tells when it was closed, by rueidis or by the store.
-type socket struct {
-	net.Conn
-	mode mode
-	turn yield.Yielder
-	once sync.Once
-	done chan struct{}
-}
-
-// Write first lets the callers that are ready to run queue their commands, so
-// that they share the next system call. rueidis alone sends them almost one by one.
-func (s *socket) Write(p []byte) (int, error) {
-	if s.mode == pipelined {
-		s.turn.Yield()
-	}
-	return s.Conn.Write(p)
-}
-
-func (s *socket) Close() error {
-	s.once.Do(func() {
-		close(s.done)
-		raw := s.Conn
-		if secure, ok := raw.(*tls.Conn); ok {
-			raw = secure.NetConn() // saying goodbye to a frozen server can take seconds
-		}
-		raw.Close()
-	})
-	return nil
-}
-
-func (s *socket) closed() bool {
-	select {
-	case <-s.done:
-		return true
-	default:
-		return false
-	}
-}
-
-// redact drops the arguments that Redis echoes when it does not know a command.
-// They can be rows or a password.
-func redact(err error) error {
-	if text, _, echoed := strings.Cut(err.Error(), ", with args"); echoed {
-		return errors.New(text)
-	}
-	return err
 }

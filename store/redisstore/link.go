@@ -41,7 +41,8 @@ func (l *link) send(ctx context.Context, cmds []rueidis.Completed) (replies []ru
 	// Without a deadline, only a pipelined call can be interrupted.
 	_, bounded := ctx.Deadline()
 	if solo := l.solo.Load(); alone && bounded && solo != nil && !solo.socket.closed() {
-		if replies, err = solo.send(ctx, cmds); err != nil && !refused(err) {
+		replies, err = solo.send(ctx, cmds)
+		if err != nil && !refused(err) {
 			solo.socket.Close()
 		}
 	} else {
@@ -97,13 +98,8 @@ func (l *link) check(ctx context.Context) error {
 
 func (l *link) close() {
 	l.shared.close()
-	if solo := l.solo.Swap(nil); solo != nil {
+	solo := l.solo.Swap(nil)
+	if solo != nil {
 		solo.close()
 	}
-}
-
-// refused reports whether err is a reply of the server.
-func refused(err error) bool {
-	_, ok := errors.AsType[*rueidis.RedisError](err)
-	return ok
 }

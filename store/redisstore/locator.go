@@ -64,12 +64,13 @@ func (l *locator) locate(ctx context.Context) (found layout, err error) {
 		return oneMaster(single, l.candidates[0]), nil
 	}
 	for range l.candidates {
-		if found, err = l.ask(ctx); err == nil {
+		found, err = l.ask(ctx)
+		if err == nil {
 			return found, nil
 		}
 		l.drop()
 	}
-	return layout{}, fmt.Errorf("%s: %w", l.addr, redact(err))
+	return layout{}, fmt.Errorf("%s: %w", l.addr, explain(err))
 }
 
 // drop makes the next candidate the one to ask.
@@ -86,7 +87,8 @@ func (l *locator) ask(ctx context.Context) (found layout, err error) {
 	if l.conn == nil {
 		l.addr = l.candidates[l.next%len(l.candidates)]
 		l.next++
-		if l.conn, err = dial(ctx, &l.option, l.addr, pipelined); err != nil {
+		l.conn, err = dial(ctx, &l.option, l.addr, pipelined)
+		if err != nil {
 			return layout{}, err
 		}
 	}
@@ -100,7 +102,7 @@ func (l *locator) ask(ctx context.Context) (found layout, err error) {
 	case info(text).field("cluster_enabled") == "1":
 		return l.askCluster(ctx)
 	case len(l.candidates) > 1:
-		return layout{}, errors.New("several addresses need a Cluster, or a master set for Sentinel")
+		return layout{}, unsuitable("several addresses need a Cluster or master_set; give one address otherwise")
 	}
 	return oneMaster(single, l.addr), nil
 }
@@ -112,7 +114,7 @@ func (l *locator) askSentinel(ctx context.Context) (layout, error) {
 		return layout{}, err
 	}
 	if len(hostPort) != 2 {
-		return layout{}, fmt.Errorf("the sentinel knows no master set %q", name)
+		return layout{}, unsuitable(fmt.Sprintf("the sentinel knows no master set %q; correct master_set", name))
 	}
 	return oneMaster(sentinel, net.JoinHostPort(hostPort[0], hostPort[1])), nil
 }
@@ -122,7 +124,8 @@ func (l *locator) askCluster(ctx context.Context) (layout, error) {
 	if err != nil {
 		return layout{}, err
 	}
-	found, candidates := layout{deployment: cluster}, slices.Clone(l.option.InitAddress)
+	found := layout{deployment: cluster}
+	candidates := slices.Clone(l.option.InitAddress)
 	for _, row := range rows {
 		r, addrs, err := l.parseRange(row)
 		if err != nil {
@@ -170,7 +173,8 @@ func (l *locator) parseAddr(node rueidis.RedisMessage) (string, error) {
 	}
 	host, err := fields[0].ToString()
 	if err != nil || host == "" {
-		if host, _, err = net.SplitHostPort(l.addr); err != nil {
+		host, _, err = net.SplitHostPort(l.addr)
+		if err != nil {
 			return "", err
 		}
 	}

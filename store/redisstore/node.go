@@ -2,24 +2,22 @@ package redisstore
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/redis/rueidis"
-)
 
-// maxTimeouts is how many calls in a row may time out on a Cluster node before
-// it is skipped. It is used again as soon as it passes a check.
-const maxTimeouts = 3
+	"github.com/kasket-go/kasket/store/internal/health"
+)
 
 // node keeps a link to the master at one address.
 type node struct {
-	addr    string
-	cluster bool
-	option  *rueidis.ClientOption
-	pacer   *pacer
-	stop    context.CancelFunc
+	addr       string
+	deployment deployment
+	option     *rueidis.ClientOption
+	pacer      *pacer
+	stop       context.CancelFunc
 
-	timeouts atomic.Int64
+	// health counts the calls that time out. Only a Cluster skips a node for them.
+	health health.Tracker
 }
 
 // state is the outcome of a node's last attempt to connect: a link or an error.
@@ -34,17 +32,19 @@ type state struct {
 func (n *node) watch(ctx context.Context, report func(state)) {
 	var l *link
 	for ctx.Err() == nil {
-		if l != nil && n.check(ctx, l) != nil {
-			l.close()
-			l = nil
+		if l != nil {
+			if err := n.check(ctx, l); err != nil {
+				l.close()
+				l = nil
+			}
 		}
 		if l == nil {
 			shared, err := n.connect(ctx, pipelined)
 			if err == nil {
 				l = newLink(shared)
-				n.timeouts.Store(0)
+				n.health.Answered()
 			}
-			report(state{l, err})
+			report(state{link: l, err: err})
 		}
 		if l == nil {
 			n.pacer.backOff(ctx)
@@ -62,14 +62,15 @@ func (n *node) check(ctx context.Context, l *link) error {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout(n.option))
 	defer cancel()
 	// A direct call heeds only its deadline, and Close must not wait for that.
-	defer context.AfterFunc(ctx, func() {
+	stop := context.AfterFunc(ctx, func() {
 		if solo := l.solo.Load(); solo != nil {
 			solo.socket.Close()
 		}
-	})()
+	})
+	defer stop()
 	err := l.check(ctx)
 	if err == nil {
-		n.timeouts.Store(0)
+		n.health.Answered()
 	}
 	return err
 }
@@ -81,8 +82,9 @@ func (n *node) connect(ctx context.Context, m mode) (*session, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { c.socket.Close() })()
-	return newSession(ctx, c, n.cluster)
+	stop := context.AfterFunc(ctx, func() { c.socket.Close() })
+	defer stop()
+	return newSession(ctx, c, n.deployment)
 }
 
 // replaceSolo may fail quietly: the link works without a solo session.
@@ -94,11 +96,13 @@ func (n *node) replaceSolo(ctx context.Context, l *link) {
 		l.solo.Store(nil)
 		old.close()
 	}
-	if solo, err := n.connect(ctx, direct); err == nil {
-		if solo.identity == l.shared.identity {
-			l.solo.Store(solo)
-		} else {
-			solo.close()
-		}
+	solo, err := n.connect(ctx, direct)
+	if err != nil {
+		return
 	}
+	if solo.identity != l.shared.identity {
+		solo.close()
+		return
+	}
+	l.solo.Store(solo)
 }

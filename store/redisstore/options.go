@@ -3,57 +3,56 @@ package redisstore
 import (
 	"errors"
 	"fmt"
-	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/redis/rueidis"
+
+	"github.com/kasket-go/kasket/store/internal/address"
 )
 
-// parseURL quotes nothing in its errors: when a password is not escaped, any
-// part of the URL may be a piece of it.
-func parseURL(raw string) (rueidis.ClientOption, error) {
-	u, err := url.Parse(raw)
-	if err != nil || u.Fragment != "" || u.Scheme != "unix" && strings.Contains(u.EscapedPath()+u.RawQuery, "@") {
-		return rueidis.ClientOption{}, errors.New("malformed URL; special characters in a password must be percent-encoded")
+const defaultPort = "6379"
+
+// checkOptions returns option with its own copy of the addresses, in the form that is dialed.
+func checkOptions(option rueidis.ClientOption) (rueidis.ClientOption, error) {
+	switch {
+	case len(option.InitAddress) == 0:
+		return option, errors.New("InitAddress lacks an address")
+	case option.SelectDB < 0:
+		return option, fmt.Errorf("SelectDB is %d, which is no database", option.SelectDB)
+	case option.Dialer.Timeout < 0 || option.Sentinel.Dialer.Timeout < 0:
+		return option, errors.New("Dialer.Timeout is negative")
 	}
-	if u.Scheme == "unix" && u.Path == "" || u.Scheme != "unix" && u.Host == "" {
-		return rueidis.ClientOption{}, errors.New("the URL has no address, as redis://host:6379 has")
+	addrs := make([]string, len(option.InitAddress))
+	for i, given := range option.InitAddress {
+		addr, ok := dialAddress(&option, given)
+		if !ok {
+			// Not quoted, in case it holds a password.
+			return option, fmt.Errorf("address %d is not host:port, with a port from 1 to 65535", i+1)
+		}
+		addrs[i] = addr
 	}
-	query, err := url.ParseQuery(u.RawQuery)
-	if err != nil {
-		return rueidis.ClientOption{}, errors.New("malformed URL parameters")
-	}
-	option, err := rueidis.ParseURL(raw)
-	if err != nil {
-		// The text is "redis: what is wrong: the offending part".
-		what, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "redis: "), ":")
-		return rueidis.ClientOption{}, errors.New(what)
-	}
-	option.Sentinel.Dialer = option.Dialer
-	option.Sentinel.TLSConfig = option.TLSConfig
-	option.Sentinel.Username = query.Get("sentinel_username")
-	option.Sentinel.Password = query.Get("sentinel_password")
+	option.InitAddress = addrs
 	return option, nil
 }
 
-func validate(option rueidis.ClientOption) error {
-	switch {
-	case len(option.InitAddress) == 0 || slices.Contains(option.InitAddress, ""):
-		return errors.New("InitAddress lacks an address")
-	case option.SelectDB < 0:
-		return fmt.Errorf("SelectDB is %d, which is no database", option.SelectDB)
-	case option.Dialer.Timeout < 0 || option.Sentinel.Dialer.Timeout < 0:
-		return errors.New("Dialer.Timeout is negative")
+func dialAddress(option *rueidis.ClientOption, given string) (string, bool) {
+	if option.DialCtxFn == nil && option.DialFn == nil {
+		return address.HostPort(given, defaultPort)
 	}
-	return nil
+	// Only the dial function knows what its addresses look like.
+	addr := strings.TrimSpace(given)
+	return addr, addr != ""
 }
 
 // forSentinels returns the options for connecting to a sentinel.
 func forSentinels(option rueidis.ClientOption) rueidis.ClientOption {
 	s := option.Sentinel
-	option.Username, option.Password, option.ClientName = s.Username, s.Password, s.ClientName
-	option.Dialer, option.TLSConfig = s.Dialer, s.TLSConfig
-	option.SelectDB, option.ClientNoEvict = 0, false
+	option.Username = s.Username
+	option.Password = s.Password
+	option.ClientName = s.ClientName
+	option.Dialer = s.Dialer
+	option.TLSConfig = s.TLSConfig
+	option.SelectDB = 0
+	option.ClientNoEvict = false
 	return option
 }

@@ -10,11 +10,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/redis/rueidis"
 
 	"github.com/kasket-go/kasket/store"
 )
+
+// checkTimeout is how long a server that hangs can delay db.Use.
+const checkTimeout = 400 * time.Millisecond
 
 // Store is a [store.Store] on Redis. It talks only to masters.
 //
@@ -28,6 +32,8 @@ type Store struct {
 var (
 	_ store.Store     = (*Store)(nil)
 	_ store.Inspector = (*Store)(nil)
+	_ store.Checker   = (*Store)(nil)
+	_ store.Describer = (*Store)(nil)
 )
 
 // Open is [New] with the options of a URL:
@@ -37,6 +43,9 @@ var (
 //	unix:///run/redis.sock?db=0
 //	redis://node1:6379?addr=node2:6379                  Cluster
 //	redis://host1:26379?addr=host2:26379&master_set=m   Sentinel
+//
+// The scheme and the port may be left out, and several hosts may be listed with
+// commas. Surrounding space is ignored.
 //
 // Besides the parameters of [rueidis.ParseURL] it takes sentinel_username and
 // sentinel_password. With rediss, the sentinels are reached over TLS too.
@@ -57,7 +66,8 @@ func Open(url string) (*Store, error) {
 // server that takes longer than Dialer.Timeout (default 2 s) to connect or to
 // identify itself counts as down until it answers again.
 func New(option rueidis.ClientOption) (*Store, error) {
-	if err := validate(option); err != nil {
+	option, err := checkOptions(option)
+	if err != nil {
 		return nil, fmt.Errorf("redisstore: %w", err)
 	}
 	return &Store{topology: startTopology(option)}, nil
@@ -65,7 +75,8 @@ func New(option rueidis.ClientOption) (*Store, error) {
 
 // Do implements [store.Store]. It waits for a connection that is being made,
 // and fails at once on a server that is known to be down. In a Cluster, errors
-// that concern only some nodes or slots wrap [store.ErrNodeDown].
+// that concern only some nodes or slots wrap [store.ErrNodeDown]. Errors that
+// last until someone changes the server or the URL wrap [store.ErrUnsuitable].
 func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	for {
 		v, err := s.topology.await(ctx)
@@ -80,6 +91,27 @@ func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 		}
 	}
 }
+
+// Check implements [store.Checker]. It refuses a server that gives no run_id,
+// which no setting can mend. A wrong password, a missing right or a replica may
+// be put right while the application runs, so only Do reports those.
+func (s *Store) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	v, err := s.topology.await(ctx)
+	if err != nil {
+		return nil // nothing is known against the server
+	}
+	for _, m := range v.masters {
+		if errors.Is(m.err, errNoRunID) {
+			return fmt.Errorf("redisstore: %s: %w", m.addr, m.err)
+		}
+	}
+	return nil
+}
+
+// Traits implements [store.Describer].
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: false} }
 
 // Close closes the connections, which fails the calls in progress and all later
 // ones. Closing again does nothing.

@@ -3,8 +3,6 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -27,8 +25,8 @@ var errIdentityChanged = errors.New("the server's identity changed")
 // identity changes.
 type session struct {
 	*conn
-	identity string
-	cluster  bool
+	identity   string
+	deployment deployment
 
 	start time.Time
 	// checked is when the last successful check was sent, counted from start.
@@ -36,14 +34,15 @@ type session struct {
 	renewing atomic.Bool
 }
 
-func newSession(ctx context.Context, c *conn, cluster bool) (*session, error) {
-	s := &session{conn: c, cluster: cluster, start: time.Now()}
-	var err error
-	if s.identity, err = parseIdentity(c.client.DoMulti(ctx, s.identityCommands()...)); err != nil {
+func newSession(ctx context.Context, c *conn, d deployment) (*session, error) {
+	start := time.Now()
+	replies := c.client.DoMulti(ctx, identityCommands(c.client.B(), d)...)
+	identity, err := parseIdentity(replies, d)
+	if err != nil {
 		c.close()
 		return nil, err
 	}
-	return s, nil
+	return &session{conn: c, identity: identity, deployment: d, start: start}, nil
 }
 
 // send runs cmds, and returns their replies if it can vouch for who gave them.
@@ -52,9 +51,13 @@ func (s *session) send(ctx context.Context, cmds []rueidis.Completed) ([]rueidis
 	if len(cmds) == 0 || s.sinceCheck() > lease {
 		return s.sendAndCheck(ctx, cmds)
 	}
-	if s.sinceCheck() > lease/2 && s.renewing.CompareAndSwap(false, true) {
-		defer s.renewing.Store(false)
-		return s.sendAndCheck(ctx, cmds)
+	if s.sinceCheck() > lease/2 {
+		// One caller renews the lease early, so that the others need not.
+		chosen := s.renewing.CompareAndSwap(false, true)
+		if chosen {
+			defer s.renewing.Store(false)
+			return s.sendAndCheck(ctx, cmds)
+		}
 	}
 	var replies []rueidis.RedisResult
 	if len(cmds) == 1 {
@@ -73,11 +76,11 @@ func (s *session) send(ctx context.Context, cmds []rueidis.Completed) ([]rueidis
 // that is unchanged then was the same for cmds.
 func (s *session) sendAndCheck(ctx context.Context, cmds []rueidis.Completed) ([]rueidis.RedisResult, error) {
 	sent := time.Since(s.start)
-	replies := s.client.DoMulti(ctx, append(cmds, s.identityCommands()...)...)
+	replies := s.client.DoMulti(ctx, append(cmds, identityCommands(s.client.B(), s.deployment)...)...)
 	if err := firstError(replies); err != nil {
 		return nil, err
 	}
-	if identity, err := parseIdentity(replies[len(cmds):]); err != nil || identity != s.identity {
+	if identity, err := parseIdentity(replies[len(cmds):], s.deployment); err != nil || identity != s.identity {
 		return nil, errIdentityChanged
 	}
 	s.checked.Store(int64(sent))
@@ -86,58 +89,4 @@ func (s *session) sendAndCheck(ctx context.Context, cmds []rueidis.Completed) ([
 
 func (s *session) sinceCheck() time.Duration {
 	return time.Since(s.start) - time.Duration(s.checked.Load())
-}
-
-func (s *session) identityCommands() []rueidis.Completed {
-	b := s.client.B()
-	cmds := []rueidis.Completed{b.Info().Section("server").Build(), b.Info().Section("replication").Build()}
-	if s.cluster {
-		cmds = append(cmds, b.ClusterInfo().Build())
-	}
-	return cmds
-}
-
-// parseIdentity joins what changes with a restart, with a promotion, and with
-// taking over a slot.
-func parseIdentity(replies []rueidis.RedisResult) (string, error) {
-	var all info
-	for _, reply := range replies {
-		text, err := reply.ToString()
-		if err != nil {
-			return "", fmt.Errorf("identifying the server: %w", err)
-		}
-		all += "\n" + info(text)
-	}
-	switch {
-	case all.field("redis_mode") == "sentinel" || all.field("server_mode") == "sentinel":
-		return "", errors.New("the server is a sentinel, and no master set is named")
-	case all.field("role") != "master":
-		return "", errors.New("the server is not a master")
-	case all.field("run_id") == "":
-		return "", errors.New("the server has no run_id, so a restart would go unnoticed")
-	}
-	return all.field("run_id") + "/" + all.field("master_replid") + "/" + all.field("cluster_my_epoch"), nil
-}
-
-// firstError prefers a failure of the connection to a refusal by the server.
-func firstError(replies []rueidis.RedisResult) error {
-	var refusal error
-	for i := range replies {
-		if err := replies[i].NonRedisError(); err != nil {
-			return err
-		}
-		if err := replies[i].Error(); refusal == nil && err != nil && !rueidis.IsRedisNil(err) {
-			refusal = redact(err)
-		}
-	}
-	return refusal
-}
-
-// info is the text that INFO returns.
-type info string
-
-func (i info) field(name string) string {
-	_, rest, _ := strings.Cut(string(i), "\n"+name+":")
-	value, _, _ := strings.Cut(rest, "\r")
-	return value
 }

@@ -30,9 +30,8 @@ type topology struct {
 }
 
 func startTopology(option rueidis.ClientOption) *topology {
-	option.InitAddress = slices.Clone(option.InitAddress)
 	ctx, stop := context.WithCancel(context.Background())
-	t := &topology{option: option, pacer: newPacer(), stop: stop, nodes: map[string]*node{}, states: map[*node]state{}}
+	t := &topology{option: option, pacer: newPacer(), stop: stop, states: map[*node]state{}}
 	t.view.Store(&view{outdated: make(chan struct{})})
 	t.workers.Go(func() { t.follow(ctx) })
 	return t
@@ -101,7 +100,8 @@ func (t *topology) setLayout(ctx context.Context, found layout) {
 		return
 	}
 	old := t.nodes
-	t.layout, t.nodes = found, map[string]*node{}
+	t.layout = found
+	t.nodes = map[string]*node{}
 	for _, r := range found.ranges {
 		if old[r.addr] != nil {
 			t.nodes[r.addr] = old[r.addr]
@@ -119,7 +119,7 @@ func (t *topology) setLayout(ctx context.Context, found layout) {
 
 func (t *topology) startNode(ctx context.Context, addr string) *node {
 	ctx, stop := context.WithCancel(ctx)
-	n := &node{addr: addr, cluster: t.layout.deployment == cluster, option: &t.option, pacer: newPacer(), stop: stop}
+	n := &node{addr: addr, deployment: t.layout.deployment, option: &t.option, pacer: newPacer(), stop: stop}
 	t.workers.Go(func() {
 		n.watch(ctx, func(s state) {
 			t.mu.Lock()
@@ -141,7 +141,8 @@ func (t *topology) buildView() *view {
 		n := t.nodes[r.addr]
 		i := slices.IndexFunc(v.masters, func(m master) bool { return m.node == n })
 		if i < 0 {
-			i, v.masters = len(v.masters), append(v.masters, master{n, t.states[n]})
+			i = len(v.masters)
+			v.masters = append(v.masters, master{node: n, state: t.states[n]})
 		}
 		v.owners = append(v.owners, i)
 	}
@@ -152,5 +153,6 @@ func (t *topology) buildView() *view {
 // publish needs mu.
 func (t *topology) publish(v *view) {
 	v.outdated = make(chan struct{})
-	close(t.view.Swap(v).outdated)
+	previous := t.view.Swap(v)
+	close(previous.outdated)
 }

@@ -5,9 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"strings"
-
-	"github.com/redis/rueidis"
 
 	"github.com/kasket-go/kasket/store"
 )
@@ -35,6 +32,7 @@ type view struct {
 	relocate func()
 }
 
+// master is a node, and its state when the view was built.
 type master struct {
 	*node
 	state
@@ -69,7 +67,7 @@ func (v *view) do(ctx context.Context, ops []store.Op) error {
 
 // down returns why m is not worth trying, or nil.
 func (m *master) down() error {
-	if m.err == nil && m.cluster && m.timeouts.Load() >= maxTimeouts {
+	if m.err == nil && m.deployment == cluster && m.health.Skipped() {
 		return errSkipped
 	}
 	return m.err
@@ -93,7 +91,7 @@ func (v *view) run(ctx context.Context, m *master, ops []store.Op) error {
 	if err := m.down(); err != nil {
 		return m.lost(err)
 	}
-	b := batch{ops: ops, cluster: m.cluster}
+	b := batch{ops: ops, cluster: m.deployment == cluster}
 	cmds, err := b.commands(m.link.shared.client.B())
 	if err != nil {
 		return err
@@ -102,9 +100,7 @@ func (v *view) run(ctx context.Context, m *master, ops []store.Op) error {
 	if err != nil {
 		return v.failed(m, err)
 	}
-	if m.timeouts.Load() != 0 {
-		m.timeouts.Store(0)
-	}
+	m.health.Answered()
 	return b.read(replies)
 }
 
@@ -114,7 +110,7 @@ func (v *view) failed(m *master, err error) error {
 		return fmt.Errorf("%s: %w", m.addr, err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) {
-		m.timeouts.Add(1)
+		m.health.Failed()
 	}
 	m.pacer.hurry()
 	v.relocate()
@@ -122,23 +118,8 @@ func (v *view) failed(m *master, err error) error {
 }
 
 func (m *master) lost(err error) error {
-	if m.cluster {
+	if m.deployment == cluster {
 		return fmt.Errorf("%s: %w: %w", m.addr, store.ErrNodeDown, err)
 	}
 	return fmt.Errorf("%s: %w", m.addr, err)
-}
-
-// misdirected reports whether the server says that it does not serve a key now.
-// Redirections are not followed: that would run a tag's operations on two
-// nodes, out of order.
-func misdirected(err error) bool {
-	reply, ok := errors.AsType[*rueidis.RedisError](err)
-	if !ok {
-		return false
-	}
-	switch code, _, _ := strings.Cut(reply.Error(), " "); code {
-	case "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "LOADING", "READONLY", "MASTERDOWN":
-		return true
-	}
-	return false
 }

@@ -32,7 +32,8 @@ func testOrder(s *suite) {
 }
 
 func testLargeBatch(s *suite) {
-	const keys, tags = 1500, 97
+	const keys = 1500
+	const tags = 97
 	var writes, reads, mixed []store.Op
 	for i := range keys {
 		n := strconv.Itoa(i)
@@ -109,7 +110,8 @@ func testID(s *suite) {
 func testDeadline(s *suite) {
 	a, b := s.key("", "a"), s.key("", "b")
 	s.do(set(a, "a", long), set(b, "b", long))
-	for _, timeout := range []time.Duration{-time.Second, 10 * time.Microsecond, 100 * time.Microsecond, time.Millisecond} {
+	timeouts := []time.Duration{-time.Second, 10 * time.Microsecond, 100 * time.Microsecond, time.Millisecond}
+	for _, timeout := range timeouts {
 		ctx, cancel := context.WithTimeout(s.Context(), timeout)
 		ops := []store.Op{get(a)}
 		done := make(chan error, 1)

@@ -61,7 +61,8 @@ func testGetOrSetExpires(s *suite) {
 }
 
 func testHoldLapses(s *suite) {
-	f, start := s.key("", "f"), time.Now()
+	f := s.key("", "f")
+	start := time.Now()
 	s.do(hold(f, "w", short))
 	s.untilGone(held(f))
 	s.wantLasted(start)
@@ -99,7 +100,8 @@ func testCrashedHolder(s *suite) {
 	if slices.Contains(s.options, FencesLapse) {
 		s.Skip("a fence that only lapses stays held while it is used")
 	}
-	f, start := s.key("", "f"), time.Now()
+	f := s.key("", "f")
+	start := time.Now()
 	s.do(hold(f, "crashed", short))
 	s.untilGone(hold(f, "busy", short), release(f, "busy"), held(f))
 	s.wantLasted(start)

@@ -64,7 +64,8 @@ func everyByte(n int) string {
 }
 
 func testValues(s *suite) {
-	for i, value := range []string{"", "\x00", " ", "007", "a\r\nEND\r\n", "$-1\r\n", everyByte(256), everyByte(512 << 10)} {
+	values := []string{"", "\x00", " ", "007", "a\r\nEND\r\n", "$-1\r\n", everyByte(256), everyByte(512 << 10)}
+	for i, value := range values {
 		k, added := s.key("", "set"+strconv.Itoa(i)), s.key("", "added"+strconv.Itoa(i))
 		s.wantValue(s.do(set(k, value, long), getOrSet(added, value, long))[1], value)
 		for _, op := range s.do(get(k), get(added), getOrSet(added, "other", long)) {
@@ -74,7 +75,8 @@ func testValues(s *suite) {
 }
 
 func testLargeValue(s *suite) {
-	k, next, value := s.key("", "large"), s.key("", "next"), everyByte(3<<20)
+	k, next := s.key("", "large"), s.key("", "next")
+	value := everyByte(3 << 20)
 	s.do(set(k, value, long), set(next, "small", long))
 	ops := s.do(get(k), get(next))
 	if ops[0].Found || !slices.Contains(s.options, DropsLargeValues) {
@@ -94,7 +96,8 @@ func testKeys(s *suite) {
 	}
 	var sets, gets []store.Op
 	for _, k := range keys {
-		sets, gets = append(sets, set(k, k, long)), append(gets, get(k))
+		sets = append(sets, set(k, k, long))
+		gets = append(gets, get(k))
 	}
 	s.do(sets...)
 	for i, op := range s.do(gets...) {

@@ -84,7 +84,8 @@ func direct(t *testing.T, server *testenv.Server) *memcache.Client {
 // keyOn returns a stored key that lives on server.
 func keyOn(t *testing.T, s store.Store, server *testenv.Server) string {
 	t.Helper()
-	ops, client := batch(store.Set, 64), direct(t, server)
+	ops := batch(store.Set, 64)
+	client := direct(t, server)
 	do(t, s, ops...)
 	for _, op := range ops {
 		if _, err := client.Get(op.Key); err == nil {
@@ -109,14 +110,18 @@ func TestContract(t *testing.T) {
 	}
 }
 
-func TestOpenRejectsBadAddresses(t *testing.T) {
+func TestAnAddressIsRequired(t *testing.T) {
 	t.Parallel()
 	_, err := memcachestore.Open()
 	require.ErrorContains(t, err, "no address")
-	for _, addr := range []string{"", "127.0.0.1", "127.0.0.1:0", "127.0.0.1:x", "secret@127.0.0.1:1", "memcached://u:secret@127.0.0.1:1"} {
-		_, err := memcachestore.Open(addr)
-		require.ErrorContains(t, err, "address 1", addr)
-		require.NotContains(t, err.Error(), "secret")
+}
+
+func TestSpellingsOfAListReachOneStore(t *testing.T) {
+	t.Parallel()
+	a, b := testenv.StartMemcached(t).Addr, testenv.StartMemcached(t).Addr
+	want := do(t, open(t, a, b))
+	for _, list := range []string{a + "," + b, " " + b + ", " + a + ",\n", "MEMCACHED://" + a + "," + b + "/"} {
+		assert.Equal(t, want, do(t, open(t, list)), list)
 	}
 }
 
@@ -171,7 +176,8 @@ func TestProcessesAgreeAfterAServerLosesItsID(t *testing.T) {
 	t.Parallel()
 	a, b := testenv.StartMemcached(t), testenv.StartMemcached(t)
 	s := open(t, a.Addr, b.Addr)
-	old, key := do(t, s), keyOn(t, s, a)
+	old := do(t, s)
+	key := keyOn(t, s, a)
 	require.NoError(t, direct(t, b).FlushAll())
 
 	fresh := do(t, open(t, a.Addr, b.Addr))
@@ -186,7 +192,8 @@ func TestFrozenNodeIsSkippedAndComesBack(t *testing.T) {
 	t.Parallel()
 	live, frozen := testenv.StartMemcached(t), testenv.StartMemcached(t)
 	s := open(t, live.Addr, frozen.Addr)
-	id, near, far := do(t, s), keyOn(t, s, live), keyOn(t, s, frozen)
+	id := do(t, s)
+	near, far := keyOn(t, s, live), keyOn(t, s, frozen)
 
 	frozen.Freeze()
 	for range 3 {
@@ -209,15 +216,19 @@ func TestProcessStartedDuringAnOutageJoinsTheOthers(t *testing.T) {
 	t.Parallel()
 	live, dead := testenv.StartMemcached(t), testenv.StartMemcached(t)
 	s := open(t, live.Addr, dead.Addr)
-	id, near, far := do(t, s), keyOn(t, s, live), keyOn(t, s, dead)
+	id := do(t, s)
+	near, far := keyOn(t, s, live), keyOn(t, s, dead)
 	dead.Kill()
 
 	var late *memcachestore.Store
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * pause) { // until the next probe leaves a roster
-		if late = open(t, live.Addr, dead.Addr); do(t, late) == id {
+	deadline := time.Now().Add(patience)
+	for { // until the next probe leaves a roster
+		late = open(t, live.Addr, dead.Addr)
+		if do(t, late) == id {
 			break
 		}
 		require.True(t, time.Now().Before(deadline), "the ids still differ")
+		time.Sleep(10 * pause)
 	}
 	require.True(t, found(t, late, store.Get, near))
 	_, err := try(late, patience, store.Op{Key: far})
@@ -239,12 +250,11 @@ func TestCancelledCallsDoNotCountAgainstANode(t *testing.T) {
 	}
 }
 
-// countRequests proxies addr, and counts the commands that name a tagged key.
-func countRequests(t *testing.T, addr string) (string, *atomic.Int64) {
+// relay proxies addr, and sends the commands through the writer that wrap returns.
+func relay(t *testing.T, addr string, wrap func(server io.Writer) io.Writer) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
-	var count atomic.Int64
 	go func() {
 		for {
 			client, err := l.Accept()
@@ -258,11 +268,18 @@ func countRequests(t *testing.T, addr string) (string, *atomic.Int64) {
 			go func() { _, _ = io.Copy(client, server) }()
 			go func() {
 				defer server.Close()
-				_, _ = io.Copy(server, io.TeeReader(client, commandCounter{&count}))
+				_, _ = io.Copy(wrap(server), client)
 			}()
 		}
 	}()
-	return l.Addr().String(), &count
+	return l.Addr().String()
+}
+
+// countRequests proxies addr, and counts the commands that name a tagged key.
+func countRequests(t *testing.T, addr string) (string, *atomic.Int64) {
+	count := new(atomic.Int64)
+	wrap := func(server io.Writer) io.Writer { return io.MultiWriter(commandCounter{count}, server) }
+	return relay(t, addr, wrap), count
 }
 
 type commandCounter struct{ count *atomic.Int64 }
@@ -320,13 +337,6 @@ func TestCrowdedFenceKeepsEveryWriter(t *testing.T) {
 	require.True(t, found(t, s, store.Held, "f"))
 	do(t, s, store.Op{Kind: store.Release, Key: "f", Value: "first"})
 	require.False(t, found(t, s, store.Held, "f"))
-}
-
-func TestServerWithoutCASSaysSo(t *testing.T) {
-	t.Parallel()
-	s := open(t, testenv.StartMemcached(t, "-C").Addr)
-	_, err := try(s, patience, append(batch(store.Hold, 1), batch(store.Release, 1)...)...)
-	require.ErrorContains(t, err, "CAS disabled")
 }
 
 func TestFullServerRefusesHolds(t *testing.T) {

@@ -132,7 +132,8 @@ func TestOutOfMemory(t *testing.T) {
 		require.ErrorContains(t, err, "OOM")
 	}
 	held := store.Op{Kind: store.Held, Key: "fence"}
-	_, ops := do(t, s, get("token"), del("token"), get("token"), held, store.Op{Kind: store.Release, Key: "fence", Value: "first"}, held)
+	release := store.Op{Kind: store.Release, Key: "fence", Value: "first"}
+	_, ops := do(t, s, get("token"), del("token"), get("token"), held, release, held)
 	assert.Equal(t, []bool{true, false, true, false}, []bool{ops[0].Found, ops[2].Found, ops[3].Found, ops[5].Found})
 	do(t, open(t, "redis://"+server.Addr), get("token"))
 }

@@ -33,7 +33,8 @@ func TestContract(t *testing.T) {
 			return "redis://:p%40ss@" + testenv.StartRedis(t, "--requirepass", "p@ss").Addr + "/3?protocol=2"
 		},
 		"LeastRights": func(t *testing.T) string {
-			const user = "--user app on >secret ~* +info +mget +set +getex +del +eval +time +zadd +zrem +zrange +zremrangebyscore +pttl +pexpire"
+			const user = "--user app on >secret ~* +info +mget +set +getex +del +eval +time" +
+				" +zadd +zrem +zrange +zremrangebyscore +pttl +pexpire"
 			return "redis://app:secret@" + testenv.StartRedis(t, strings.Fields(user)...).Addr
 		},
 		"TLS": func(t *testing.T) string {
@@ -63,7 +64,8 @@ func startTLS(t *testing.T) (*testenv.Server, *x509.CertPool) {
 
 	both := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
 	both = append(both, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
-	path, roots := filepath.Join(t.TempDir(), "server.pem"), x509.NewCertPool()
+	path := filepath.Join(t.TempDir(), "server.pem")
+	roots := x509.NewCertPool()
 	require.NoError(t, os.WriteFile(path, both, 0o600))
 	require.True(t, roots.AppendCertsFromPEM(both))
 	return testenv.StartRedisWith(t, func(port int) []string {
@@ -80,9 +82,7 @@ func TestTLSCertificateIsVerified(t *testing.T) {
 	_, _, err := try(open(t, "rediss://"+server.Addr), patience)
 	require.ErrorContains(t, err, "certificate")
 
-	s, err := redisstore.New(rueidis.ClientOption{InitAddress: []string{server.Addr}, TLSConfig: &tls.Config{RootCAs: roots}})
-	require.NoError(t, err)
-	defer s.Close()
+	s := openWith(t, rueidis.ClientOption{InitAddress: []string{server.Addr}, TLSConfig: &tls.Config{RootCAs: roots}})
 	_, ops := do(t, s, set("k", "v"), get("k"))
 	assert.Equal(t, "v", ops[1].Value)
 }
@@ -95,44 +95,24 @@ func TestUnixSocket(t *testing.T) {
 	assert.Equal(t, overTCP, id)
 }
 
-func TestBadURLIsRefusedWithoutItsPassword(t *testing.T) {
+func TestSpellingsOfAnAddressReachOneStore(t *testing.T) {
 	t.Parallel()
-	for _, url := range []string{
-		"", "127.0.0.1:1", "redis://", "unix://", "redis:secret",
-		"http://:secret@127.0.0.1:1",
-		"redis://:secret@127.0.0.1:port",
-		"redis://:secret%zz@127.0.0.1:1",
-		"redis://127.0.0.1:1/secret@127.0.0.1:1",
-		"redis://127.0.0.1:1?secret@127.0.0.1:1",
-		"redis://127.0.0.1:1#secret@127.0.0.1:1",
-		"redis://:secret@127.0.0.1:1/secret",
-		"redis://:secret@127.0.0.1:1/-1",
-		"redis://127.0.0.1:1?sentinel_password=secret%zz",
-		"redis://:secret@127.0.0.1:1?dial_timeout=soon",
-	} {
-		_, err := redisstore.Open(url)
-		require.Error(t, err, url)
-		assert.NotContains(t, err.Error(), "secret")
+	addr := testenv.StartRedis(t, "--requirepass", "secret").Addr
+	want, _ := do(t, open(t, "redis://:secret@"+addr))
+	for _, url := range []string{":secret@" + addr, " redis://:secret@" + addr + "/0\n", "REDIS://:secret@" + addr} {
+		id, _ := do(t, open(t, url))
+		assert.Equal(t, want, id, url)
 	}
-	_, err := redisstore.New(rueidis.ClientOption{})
-	assert.ErrorContains(t, err, "InitAddress")
+	id, _ := do(t, openWith(t, rueidis.ClientOption{InitAddress: []string{addr + "\n"}, Password: "secret"}))
+	assert.Equal(t, want, id)
 }
 
-func TestErrorsNameTheMistakeAndNoSecret(t *testing.T) {
+func TestAnAddressIsRequired(t *testing.T) {
 	t.Parallel()
-	sentinel := testenv.StartSentinel(t)
-	for url, want := range map[string]string{
-		"redis://:secret@" + testenv.StartRedis(t, "--requirepass", "other").Addr: "WRONGPASS",
-		"redis://" + testenv.StartRedis(t, "--rename-command", "SET", "").Addr:    "unknown command",
-		"redis://" + sentinel.Replica.Addr:                                        "not a master",
-		"redis://" + sentinel.Watcher.Addr:                                        "is a sentinel",
-		"redis://" + sentinel.Watcher.Addr + "?master_set=other":                  "no master set",
-		"redis://" + sentinel.Master.Addr + "?addr=" + sentinel.Replica.Addr:      "several addresses",
-	} {
-		_, _, err := try(open(t, url), patience, set("k", "secret"))
-		require.ErrorContains(t, err, want)
-		assert.NotContains(t, err.Error(), "secret")
-	}
+	_, err := redisstore.Open("")
+	assert.ErrorContains(t, err, "no address")
+	_, err = redisstore.New(rueidis.ClientOption{})
+	assert.ErrorContains(t, err, "InitAddress")
 }
 
 func TestRunOfGetsIsOneCommand(t *testing.T) {

@@ -19,7 +19,8 @@ const readers = 64
 func TestConcurrentReadsShareRequestsButNotCancellation(t *testing.T) {
 	t.Parallel()
 	addr, requests := countRequests(t, testenv.StartMemcached(t).Addr)
-	s, sets := open(t, addr), batch(store.Set, readers)
+	s := open(t, addr)
+	sets := batch(store.Set, readers)
 	for i := range sets {
 		sets[i].Value = strconv.Itoa(i)
 	}
@@ -35,8 +36,10 @@ func TestConcurrentReadsShareRequestsButNotCancellation(t *testing.T) {
 				}
 				ops := []store.Op{{Key: set.Key + "absent"}, {Key: set.Key}}
 				_, err := s.Do(ctx, ops)
-				if cancel(); i != 0 && assert.NoError(t, err) {
-					assert.Equal(t, []store.Op{{Key: set.Key + "absent"}, {Key: set.Key, Found: true, Value: set.Value}}, ops)
+				cancel()
+				if i != 0 && assert.NoError(t, err) {
+					want := []store.Op{{Key: set.Key + "absent"}, {Key: set.Key, Found: true, Value: set.Value}}
+					assert.Equal(t, want, ops)
 				}
 			}
 		})
