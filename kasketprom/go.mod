@@ -3,7 +3,7 @@ module github.com/kasket-go/kasket/kasketprom
 go 1.26.0
 
 require (
-	github.com/kasket-go/kasket v0.0.0-00010101000000-000000000000
+	github.com/kasket-go/kasket v0.0.0-20270102131229-55e4542c5c66
 	github.com/prometheus/client_golang v1.21.1
 )
 
@@ -27,5 +27,3 @@ require (
 	google.golang.org/protobuf v1.36.1 // indirect
 	gorm.io/gorm v1.30.0 // indirect
 )
-
-replace github.com/kasket-go/kasket => ../

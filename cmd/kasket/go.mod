@@ -37,8 +37,8 @@ require (
 	github.com/jackc/puddle/v2 v2.2.2 // indirect
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
-	github.com/kasket-go/kasket v0.0.0-00010101000000-000000000000
-	github.com/kasket-go/kasket/test v0.0.0-00010101000000-000000000000
+	github.com/kasket-go/kasket v0.0.0-20270102131229-55e4542c5c66
+	github.com/kasket-go/kasket/test v0.0.0-20270102131229-55e4542c5c66
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
@@ -51,9 +51,3 @@ require (
 	modernc.org/mathutil v1.7.1 // indirect
 	modernc.org/memory v1.12.1 // indirect
 )
-
-replace github.com/kasket-go/kasket => ../../
-
-replace github.com/kasket-go/kasket/test => ../../test
-
-replace github.com/kasket-go/kasket/kasketprom => ../../kasketprom
