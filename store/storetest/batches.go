@@ -47,7 +47,7 @@ func testLargeBatch(s *suite) {
 	s.do(writes...)
 	s.do(reads...)
 	s.do(mixed...)
-	for i := 0; i < keys && !s.Failed(); i++ {
+	for i := 0; i < keys && !s.t.Failed(); i++ {
 		if i%3 != 0 {
 			s.wantValue(reads[i], strconv.Itoa(i))
 		} else {
@@ -72,7 +72,7 @@ func testConcurrentCallers(s *suite) {
 	for caller := range 16 {
 		wg.Go(func() {
 			k := s.key(strconv.Itoa(caller), "k")
-			for round := 0; round < 25 && !s.Failed(); round++ {
+			for round := 0; round < 25 && !s.t.Failed(); round++ {
 				value := k + strconv.Itoa(round)
 				ops := []store.Op{set(k, value, long), get(k), del(k), get(k)}
 				for i := range ops {
@@ -91,7 +91,7 @@ func testConcurrentCallers(s *suite) {
 func testID(s *suite) {
 	want, _ := s.try(nil)
 	if want == "" {
-		s.Fatal("an empty batch gave no id")
+		s.t.Fatal("an empty batch gave no id")
 	}
 	batches := [][]store.Op{{}}
 	for i := range 20 {
@@ -100,7 +100,7 @@ func testID(s *suite) {
 	}
 	for _, ops := range append(batches, slices.Concat(batches...)) {
 		if id, _ := s.try(ops); id != want {
-			s.Fatalf("the id changed from %q to %q", want, id)
+			s.t.Fatalf("the id changed from %q to %q", want, id)
 		}
 	}
 }
@@ -112,7 +112,7 @@ func testDeadline(s *suite) {
 	s.do(set(a, "a", long), set(b, "b", long))
 	timeouts := []time.Duration{-time.Second, 10 * time.Microsecond, 100 * time.Microsecond, time.Millisecond}
 	for _, timeout := range timeouts {
-		ctx, cancel := context.WithTimeout(s.Context(), timeout)
+		ctx, cancel := context.WithTimeout(s.t.Context(), timeout)
 		ops := []store.Op{get(a)}
 		done := make(chan error, 1)
 		go func() {
@@ -126,7 +126,7 @@ func testDeadline(s *suite) {
 				s.wantValue(ops[0], "a")
 			}
 		case <-time.After(patience):
-			s.Fatalf("Do with a timeout of %v did not return", timeout)
+			s.t.Fatalf("Do with a timeout of %v did not return", timeout)
 		}
 		s.wantValue(s.do(get(b))[0], "b")
 	}

@@ -28,17 +28,17 @@ func testTimePasses(s *suite) {
 
 // untilGone repeats a batch until its last op finds nothing.
 func (s *suite) untilGone(ops ...store.Op) {
-	s.Helper()
+	s.t.Helper()
 	for start := time.Now(); s.do(slices.Clone(ops)...)[len(ops)-1].Found; time.Sleep(pause) {
 		if time.Since(start) > patience {
-			s.Fatalf("%s is still there %v after a TTL of %v", ops[len(ops)-1].Key, patience, short)
+			s.t.Fatalf("%s is still there %v after a TTL of %v", ops[len(ops)-1].Key, patience, short)
 		}
 	}
 }
 
 // lapse holds a fence briefly, and waits until that has lapsed.
 func (s *suite) lapse() {
-	s.Helper()
+	s.t.Helper()
 	timer := s.key("", "timer")
 	s.do(hold(timer, "w", short))
 	s.untilGone(held(timer))
@@ -70,9 +70,9 @@ func testHoldLapses(s *suite) {
 
 // wantLasted checks a hold that was sent after start and has lapsed by now.
 func (s *suite) wantLasted(start time.Time) {
-	s.Helper()
+	s.t.Helper()
 	if lasted := time.Since(start); lasted < short {
-		s.Errorf("a hold of %v lapsed within %v", short, lasted)
+		s.t.Errorf("a hold of %v lapsed within %v", short, lasted)
 	}
 }
 
@@ -86,7 +86,7 @@ func testHoldIsExtended(s *suite) {
 
 func testShortHoldAfterLong(s *suite) {
 	if slices.Contains(s.options, FencesLapse) {
-		s.Skip("a fence that only lapses need not tell its writers apart")
+		s.t.Skip("a fence that only lapses need not tell its writers apart")
 	}
 	own, shared := s.key("", "own"), s.key("", "shared")
 	s.do(hold(own, "w", long), hold(shared, "w", long))
@@ -98,7 +98,7 @@ func testShortHoldAfterLong(s *suite) {
 
 func testCrashedHolder(s *suite) {
 	if slices.Contains(s.options, FencesLapse) {
-		s.Skip("a fence that only lapses stays held while it is used")
+		s.t.Skip("a fence that only lapses stays held while it is used")
 	}
 	f := s.key("", "f")
 	start := time.Now()

@@ -10,7 +10,7 @@ import (
 
 // wantReleased checks a fence whose writers have all released it.
 func (s *suite) wantReleased(op store.Op, when string) {
-	s.Helper()
+	s.t.Helper()
 	if !slices.Contains(s.options, FencesLapse) {
 		s.wantHeld(op, false, when)
 	}
@@ -68,7 +68,7 @@ func testConcurrentHolders(s *suite) {
 	var wg sync.WaitGroup
 	for i := range 8 {
 		wg.Go(func() {
-			for round := 0; round < 20 && !s.Failed(); round++ {
+			for round := 0; round < 20 && !s.t.Failed(); round++ {
 				writer := strconv.Itoa(i) + "-" + strconv.Itoa(round)
 				ops := []store.Op{hold(f, writer, long), held(f), release(f, writer)}
 				for i := range ops {

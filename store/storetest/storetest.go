@@ -68,7 +68,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store, options ...Option) {
 		for _, test := range tests {
 			t.Run(test.name, func(t *testing.T) {
 				t.Parallel()
-				s := &suite{T: t, store: open(t), options: options, prefix: rand.Text()[:12]}
+				s := &suite{t: t, store: open(t), options: options, prefix: rand.Text()[:12]}
 				t.Cleanup(func() {
 					if err := s.store.Close(); err != nil {
 						t.Errorf("Close: %v", err)
@@ -82,7 +82,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store, options ...Option) {
 
 // suite is one subtest and its store.
 type suite struct {
-	*testing.T
+	t       *testing.T
 	store   store.Store
 	options []Option
 	prefix  string
@@ -90,8 +90,8 @@ type suite struct {
 
 // subtest runs test on the same store, with keys of its own.
 func (s *suite) subtest(name string, test func(*suite)) {
-	s.Run(name, func(t *testing.T) {
-		test(&suite{T: t, store: s.store, options: s.options, prefix: rand.Text()[:12]})
+	s.t.Run(name, func(t *testing.T) {
+		test(&suite{t: t, store: s.store, options: s.options, prefix: rand.Text()[:12]})
 	})
 }
 
@@ -102,46 +102,46 @@ func (s *suite) key(tag, name string) string {
 
 // try runs a batch, and fails the test on an error. Any goroutine may call it.
 func (s *suite) try(ops []store.Op) (id string, ok bool) {
-	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	defer cancel()
 	id, err := s.store.Do(ctx, ops)
 	if err != nil {
-		s.Errorf("Do: %v", err)
+		s.t.Errorf("Do: %v", err)
 	}
 	return id, err == nil
 }
 
 // do runs a batch and returns it, or ends the test.
 func (s *suite) do(ops ...store.Op) []store.Op {
-	s.Helper()
+	s.t.Helper()
 	if _, ok := s.try(ops); !ok {
-		s.FailNow()
+		s.t.FailNow()
 	}
 	return ops
 }
 
 func (s *suite) wantValue(op store.Op, want string) {
-	s.Helper()
+	s.t.Helper()
 	switch {
 	case op.Kind == store.Get && !op.Found:
-		s.Errorf("%s is absent, want %.40q", op.Key, want)
+		s.t.Errorf("%s is absent, want %.40q", op.Key, want)
 	case op.Value != want:
-		s.Errorf("%s is %.40q (%d bytes), want %.40q (%d bytes)", op.Key, op.Value, len(op.Value), want, len(want))
+		s.t.Errorf("%s is %.40q (%d bytes), want %.40q (%d bytes)", op.Key, op.Value, len(op.Value), want, len(want))
 	}
 }
 
 func (s *suite) wantAbsent(op store.Op) {
-	s.Helper()
+	s.t.Helper()
 	if op.Found || op.Value != "" {
-		s.Errorf("%s has Found %t and Value %.40q, want it absent", op.Key, op.Found, op.Value)
+		s.t.Errorf("%s has Found %t and Value %.40q, want it absent", op.Key, op.Found, op.Value)
 	}
 }
 
 func (s *suite) wantHeld(op store.Op, want bool, when string) {
-	s.Helper()
+	s.t.Helper()
 	if op.Found != want {
-		s.Errorf("%s: Held is %t, want %t", when, op.Found, want)
+		s.t.Errorf("%s: Held is %t, want %t", when, op.Found, want)
 	}
 }
 

@@ -45,7 +45,7 @@ func testConcurrentGetOrSet(s *suite) {
 		winner := s.do(get(k))[0].Value
 		for _, op := range ops {
 			if !slices.Contains(offers, op.Value) || !slices.Contains(offers, winner) {
-				s.Fatalf("GetOrSet left %q and the key holds %q, want both among %q", op.Value, winner, offers)
+				s.t.Fatalf("GetOrSet left %q and the key holds %q, want both among %q", op.Value, winner, offers)
 			}
 			if !slices.Contains(s.options, NoAtomicAdd) {
 				s.wantValue(op, winner)
