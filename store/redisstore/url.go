@@ -1,7 +1,9 @@
 package redisstore
 
 import (
+	"cmp"
 	"errors"
+	"net"
 	"net/url"
 	"regexp"
 	"strings"
@@ -10,6 +12,8 @@ import (
 
 	"github.com/kasket-go/kasket/store/internal/address"
 )
+
+const defaultHost = "localhost"
 
 // These errors quote nothing: when a password is not escaped, any part of the URL may be a piece of it.
 var (
@@ -68,6 +72,14 @@ func standardURL(raw string) (*url.URL, error) {
 		return nil, errors.New("malformed URL parameters")
 	}
 	query["addr"] = append(otherHosts, query["addr"]...)
+	for i, given := range query["addr"] {
+		addr, ok := fullAddress(given, cmp.Or(u.Hostname(), defaultHost))
+		if !ok {
+			return nil, malformed
+		}
+		query["addr"][i] = addr
+	}
+	u.Path = strings.TrimSuffix(u.Path, "/")
 	u.RawQuery = query.Encode()
 	return u, nil
 }
@@ -93,6 +105,15 @@ func cutOtherHosts(raw string) (rest string, otherHosts []string, ok bool) {
 	if len(hosts) == 0 {
 		return "", nil, false
 	}
-	first, ok := address.HostPort(hosts[0], defaultPort)
+	first, ok := fullAddress(hosts[0], defaultHost)
 	return parts[1] + first + parts[3], hosts[1:], ok
+}
+
+// fullAddress fills in a missing host or port, which the versions of rueidis do in different ways.
+func fullAddress(given, fallbackHost string) (string, bool) {
+	addr, ok := address.HostPort(given, defaultPort)
+	if port, hostless := strings.CutPrefix(addr, ":"); hostless {
+		addr = net.JoinHostPort(fallbackHost, port)
+	}
+	return addr, ok
 }

@@ -25,6 +25,7 @@ func TestOrdinarySpellingsOfURLs(t *testing.T) {
 		"a":                            `[a:6379] "" 0 false`,
 		"redis://a:/1":                 `[a:6379] "" 1 false`,
 		"unix://:p,q@/r.sock":          `[/r.sock] "p,q" 0 false`,
+		"redis://a:1?addr=:2&addr=b":   `[a:1 a:2 b:6379] "" 0 false`,
 		"redis:1":                      `[redis:1] "" 0 false`,
 		":1":                           `[localhost:1] "" 0 false`,
 		"10.0.0.1:1/2":                 `[10.0.0.1:1] "" 2 false`,
