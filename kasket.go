@@ -65,6 +65,11 @@ type Config struct {
 	// process writes to the database. It needs the in-process store.
 	SingleProcess bool
 
+	// SearchPath is for PostgreSQL pools whose connections get their search path
+	// from the context, as with pgx's OptionResetSession. It returns the path
+	// that the application sets for ctx, or "" for the default.
+	SearchPath func(ctx context.Context) string
+
 	// VerifyRate is the share of hits, from 0 to 1, that are compared with the
 	// database in the background. A difference is reported and repaired.
 	VerifyRate float64

@@ -31,21 +31,32 @@ type App struct {
 
 	mu     sync.Mutex
 	events []kasket.Event
+	// warnings is what DB's logger was told, unless the test gave its own.
+	warnings []string
 }
 
 // Open returns an App without the plugin yet. cfg may be nil.
 func Open(t testing.TB, database testenv.Database, cfg *gorm.Config) *App {
 	t.Helper()
-	a := &App{T: t, Database: database, Plain: database.Open(t, nil)}
-	a.Pool, a.Wire = OpenWired(t, database)
-	if cfg == nil {
-		cfg = new(gorm.Config)
+	pool, wire := OpenWired(t, database)
+	a := OpenOn(t, database, pool, cfg)
+	a.Wire = wire
+	return a
+}
+
+// OpenOn is Open on the test's own pool, whose statements the Wire does not see.
+func OpenOn(t testing.TB, database testenv.Database, pool *sql.DB, cfg *gorm.Config) *App {
+	t.Helper()
+	a := &App{T: t, Database: database, Plain: database.Open(t, nil), Pool: pool, Wire: new(Wire)}
+	var own gorm.Config
+	if cfg != nil {
+		own = *cfg
 	}
-	if cfg.Logger == nil {
-		cfg.Logger = logger.Discard
+	if own.Logger == nil {
+		own.Logger = warningRecorder{Interface: logger.Discard, app: a}
 	}
 	var err error
-	a.DB, err = gorm.Open(database.DialectorOn(a.Pool), cfg)
+	a.DB, err = gorm.Open(database.DialectorOn(pool), &own)
 	require.NoError(t, err)
 	return a
 }

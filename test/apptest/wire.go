@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"os"
 	"regexp"
 	"sync"
 	"testing"
@@ -29,6 +30,11 @@ type Wire struct {
 	mu      sync.Mutex
 	queries []string
 	hook    func(ctx context.Context, sql string) error
+	count   int
+	// recording is where During collects statements, or nil.
+	recording *[]string
+	// stranded receives the connection of the next commit, if StrandNextCommit has asked for it.
+	stranded chan<- fullConn
 }
 
 // OpenWired returns a pool to the database, and its Wire.
@@ -53,7 +59,8 @@ func (w *Wire) Before(hook func(ctx context.Context, sql string) error) {
 }
 
 // housekeeping matches what the plugin asks about the database rather than about rows.
-var housekeeping = regexp.MustCompile(`kasket_control|information_schema|pg_(class|proc|backend_pid)|sqlite_master|pragma_|CONNECTION_ID|WEIGHT_STRING`)
+var housekeeping = regexp.MustCompile(`kasket_control|information_schema|pg_(class|proc|backend_pid)|` +
+	`sqlite_master|pragma_|CONNECTION_ID|WEIGHT_STRING`)
 
 // Queries returns the statements since it was last called, but for the plugin's housekeeping.
 func (w *Wire) Queries() []string {
@@ -64,9 +71,35 @@ func (w *Wire) Queries() []string {
 	return queries
 }
 
+// Count returns the number of statements so far, with the plugin's housekeeping and each COMMIT.
+func (w *Wire) Count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.count
+}
+
+// During returns the statements that Count counts while f runs, from any goroutine.
+func (w *Wire) During(f func()) (statements []string) {
+	record := func(into *[]string) {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.recording = into
+	}
+	record(&statements)
+	defer record(nil)
+	f()
+	return
+}
+
 func (w *Wire) see(ctx context.Context, sql string) error {
 	w.mu.Lock()
 	hook := w.hook
+	if sql != Committed {
+		w.count++
+		if w.recording != nil {
+			*w.recording = append(*w.recording, sql)
+		}
+	}
 	if sql != Commit && sql != Committed && !housekeeping.MatchString(sql) {
 		w.queries = append(w.queries, sql)
 	}
@@ -86,7 +119,7 @@ func (w *Wire) Connect(context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &wiredConn{conn.(fullConn), w}, nil
+	return &wiredConn{fullConn: conn.(fullConn), wire: w}, nil
 }
 
 type fullConn interface {
@@ -150,7 +183,7 @@ func (c *wiredConn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.
 	if err != nil {
 		return nil, err
 	}
-	return &wiredTx{tx, c.wire}, nil
+	return &wiredTx{tx, c.wire, c}, nil
 }
 
 type fullStmt interface {
@@ -182,9 +215,15 @@ func (s *wiredStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (
 type wiredTx struct {
 	driver.Tx
 	wire *Wire
+	conn *wiredConn
 }
 
 func (t *wiredTx) Commit() error {
+	if stranded := t.wire.takeStranded(); stranded != nil {
+		stranded <- t.conn.fullConn
+		t.conn.fullConn = lostConn{}
+		return os.ErrDeadlineExceeded
+	}
 	if err := t.wire.see(context.Background(), Commit); err != nil {
 		_ = t.Rollback()
 		return err

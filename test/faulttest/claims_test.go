@@ -8,7 +8,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/test/apptest"
 )
 
@@ -18,7 +17,7 @@ func TestAWriterThatIsCutOffRevokesAndWaitsOutTheReadersLease(t *testing.T) {
 	play(t, func(s *scene) {
 		reader, writer := s.pair(item(1))
 		writer.cutOff()
-		require.Equal(s, control.ViewTTL, timed(func() { writer.bump(1) }))
+		require.Equal(s, viewTTL, timed(func() { writer.bump(1) }))
 		require.Zero(s, timed(func() { reader.Same(item(1)) }))
 		require.LessOrEqual(s, s.settle(item(1), reader), 13*time.Second)
 	})
@@ -41,7 +40,7 @@ func TestAnIdleWriterPollsBeforeItBeginsAndSoNeedNotRevoke(t *testing.T) {
 		reader, writer := s.join(), s.join()
 		s.settle(item(1), reader)
 		require.Zero(s, timed(func() { writer.bump(1) }))
-		time.Sleep(control.ViewTTL)
+		time.Sleep(viewTTL)
 		reader.Miss(item(1))
 	})
 }
@@ -69,7 +68,7 @@ func TestAClaimStaysClosedUntilEveryWriterHasSeenIt(t *testing.T) {
 	play(t, func(s *scene) {
 		reader, writer := s.join(), s.join()
 		w := writer.startBump(1)
-		s.elapse(control.SettleTime-control.ViewTTL, item(1), reader)
+		s.elapse(settleTime-viewTTL, item(1), reader)
 		w.finish()
 		reader.Same(item(1))
 		s.settle(item(1), reader)
@@ -113,7 +112,7 @@ func TestAClaimStartsANewEpochEvenInALoneProcess(t *testing.T) {
 		p := s.join()
 		p.Warm(item(1))
 		p.switchTo(apptest.NewStore(s))
-		require.LessOrEqual(s, s.settle(item(2), p), control.ViewTTL, "a lone process does not wait for others")
+		require.LessOrEqual(s, s.settle(item(2), p), viewTTL, "a lone process does not wait for others")
 		p.bump(1)
 		p.store.Around(nil)
 		s.settle(item(1), p)
@@ -125,7 +124,7 @@ func TestAReaderThatIsCutOffClaimsNothing(t *testing.T) {
 		reader, _ := s.pair(item(1))
 		before, stranded := reader.row(), s.join()
 		stranded.cutOff()
-		s.elapse(3*control.ViewTTL, item(1), stranded)
+		s.elapse(3*viewTTL, item(1), stranded)
 		require.Equal(s, before, reader.row())
 		reader.Hit(item(1))
 	})

@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kasket-go/kasket/internal/control"
-	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/test/apptest"
 	"github.com/kasket-go/kasket/test/testenv"
 )
@@ -42,7 +40,7 @@ func TestKillingAWriterAroundItsCommitLeavesNothingStale(t *testing.T) {
 			require.Error(t, (<-call.Done).Error)
 			require.Equal(t, want, f.version(id))
 			if changes != nil {
-				time.Sleep(control.ViewTTL) // which the writer would have waited
+				time.Sleep(viewTTL) // which the writer would have waited
 			}
 			raise(&f.ledger.items[id].returned, want)
 			f.run(time.Second)
@@ -70,7 +68,7 @@ func TestAWriterThatIsStoppedForLongerThanItsFenceLeavesNothingStale(t *testing.
 			var status syscall.WaitStatus
 			_, err := syscall.Wait4(writer.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
 			require.NoError(t, err)
-			f.run(guard.FenceTime + faultTime)
+			f.run(fenceTime + faultTime)
 			f.signal(writer, syscall.SIGCONT)
 			require.NoError(t, (<-call.Done).Error)
 			f.run(faultTime)

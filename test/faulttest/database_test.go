@@ -11,7 +11,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/test/testenv"
 )
 
@@ -32,16 +31,16 @@ func TestWritesCommitAndRevokeWhileThePoolIsExhausted(t *testing.T) {
 			reader, writer := s.pair(item(1), item(2))
 			writer.Pool.SetMaxOpenConns(2)
 			transactions := []*gorm.DB{writer.begin(1), writer.begin(2)}
-			time.Sleep(2 * control.SettleTime)
+			time.Sleep(2 * settleTime)
 
-			ctx, cancel := context.WithTimeout(s.Context(), control.ViewTTL)
+			ctx, cancel := context.WithTimeout(s.Context(), viewTTL)
 			defer cancel()
 			require.ErrorIs(s, writer.DB.WithContext(ctx).First(&Item{}, 3).Error, context.DeadlineExceeded)
 			waiting := writer.startRead(item(3))
 			writer.cutOff()
 			reader.Hit(item(1))
 			for _, tx := range transactions {
-				require.LessOrEqual(s, timed(func() { writer.Must(tx.Commit()) }), control.ViewTTL)
+				require.LessOrEqual(s, timed(func() { writer.Must(tx.Commit()) }), viewTTL)
 				reader.Same(item(1))
 			}
 			require.Equal(s, item(3)(reader.Plain), waiting())

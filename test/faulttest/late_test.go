@@ -11,8 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
-	"github.com/kasket-go/kasket/internal/control"
-	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/test/apptest"
 )
 
@@ -27,7 +25,7 @@ func (p *process) commitLate(failure error, write func() error) {
 	})
 	require.ErrorIs(p.T, write(), failure)
 	p.Wire.Before(nil)
-	time.Sleep(control.ViewTTL)
+	time.Sleep(viewTTL)
 	p.Same(item(1))
 	require.NoError(p.T, bump(p.Plain, 1))
 }
@@ -68,7 +66,7 @@ func TestALateUnseenCommitIsSeenInTheEnd(t *testing.T) {
 			require.NoError(s, bump(db, 1))
 			return tx.Commit()
 		})
-		time.Sleep(guard.FenceTime)
+		time.Sleep(fenceTime)
 		synctest.Wait()
 		p.Miss(item(1))
 	})

@@ -7,7 +7,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/control"
 )
 
 func TestFlushReachesEveryProcessBeforeItReturns(t *testing.T) {
@@ -30,7 +29,7 @@ func TestPauseStopsEveryProcessUntilResume(t *testing.T) {
 			require.NoError(s, bump(reader.Plain, 1))
 			reader.Bypass("paused", item(1))
 			late.Bypass("paused", item(1))
-			time.Sleep(control.SettleTime / 2)
+			time.Sleep(settleTime / 2)
 		}
 		require.Empty(s, reader.row().Owner, "nobody claims while paused")
 		require.NoError(s, operator.Cache.Resume(s.Context()))
@@ -75,9 +74,9 @@ func TestCloseDoesNotHandOverWhileAWriteIsUnderWay(t *testing.T) {
 func TestTheLastProcessOfAFleetBecomesAlone(t *testing.T) {
 	play(t, func(s *scene) {
 		last, gone := s.pair(item(1))
-		s.elapse(3*control.SettleTime, item(1), last, gone)
+		s.elapse(3*settleTime, item(1), last, gone)
 		require.False(s, last.status().Alone)
-		s.elapse(2*control.SettleTime+3*control.ViewTTL, item(1), last)
+		s.elapse(2*settleTime+3*viewTTL, item(1), last)
 		require.True(s, last.status().Alone)
 		last.cutOff()
 		require.Zero(s, timed(func() { last.bump(1) }))

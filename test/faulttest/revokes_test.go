@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/test/apptest"
 )
@@ -37,7 +36,7 @@ func TestATableThatIsAlwaysBeingWrittenGetsCached(t *testing.T) {
 			reader.Same(item(2))
 			writer.status() // polls
 			w.finish()
-			time.Sleep(control.ViewTTL)
+			time.Sleep(viewTTL)
 		}
 		reader.Warm(item(1), item(2))
 	})
@@ -49,7 +48,7 @@ func TestARevokeCommitsWithTheData(t *testing.T) {
 			reader, writer := s.pair(item(1))
 			writer.cutOff()
 			writer.startBump(1).commitAndHang()
-			time.Sleep(control.ViewTTL)
+			time.Sleep(viewTTL)
 			s.settle(item(1), reader)
 		})
 	})
@@ -78,7 +77,7 @@ func TestALongTransactionRevokesAClaimThatItHasNotSeen(t *testing.T) {
 			tx := writer.begin(1)
 			s.settle(item(1), reader)
 			writer.start(func() error { return tx.Commit().Error }).commitAndHang()
-			time.Sleep(control.ViewTTL)
+			time.Sleep(viewTTL)
 			s.settle(item(1), reader)
 		})
 	})
@@ -88,7 +87,7 @@ func TestALongTransactionLeavesAClaimThatItHasSeen(t *testing.T) {
 	play(t, func(s *scene) {
 		reader, writer := s.pair(item(1), item(2))
 		tx := writer.begin(1)
-		time.Sleep(2 * control.SettleTime)
+		time.Sleep(2 * settleTime)
 		writer.Must(tx.Commit())
 		reader.Miss(item(1))
 		reader.Hit(item(2))
@@ -163,7 +162,7 @@ func TestAWriteThatCannotRevokeDoesSoWhenTheDatabaseIsBack(t *testing.T) {
 		writer.loseDatabase()
 		w.finish()
 		writer.Wire.Before(nil)
-		time.Sleep(2 * control.ViewTTL)
+		time.Sleep(2 * viewTTL)
 		synctest.Wait()
 		s.settle(item(1), reader)
 	})

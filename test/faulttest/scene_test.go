@@ -12,12 +12,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/clock"
-	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/test/apptest"
 	"github.com/kasket-go/kasket/test/testenv"
 )
+
+// The times of the protocols, as docs/consistency.md gives them.
+const (
+	viewTTL    = time.Second
+	settleTime = 10 * time.Second
+	fenceTime  = 10 * time.Second
+)
+
+// started is the real time, which no scene can read.
+var started = time.Now()
 
 var errFault = errors.New("injected fault")
 
@@ -34,10 +42,14 @@ func play(t *testing.T, script func(*scene)) { playOn(t, testenv.Postgres, scrip
 
 func playOn(t *testing.T, kind string, script func(*scene)) {
 	t.Parallel()
+	playAt(t, testenv.NewDatabase(t, kind), script)
+}
+
+// playAt plays a scene on an empty database of the test's choice.
+func playAt(t *testing.T, database testenv.Database, script func(*scene)) {
 	synctest.Test(t, func(t *testing.T) {
-		// The fake clock starts long before the process did.
-		time.Sleep(time.Hour - time.Duration(clock.Now()))
-		database := testenv.NewDatabase(t, kind)
+		// The fake clock starts in 2000, and no program expects a time before its own start.
+		time.Sleep(time.Until(started) + time.Hour)
 		seed(t, database)
 		script(&scene{t, database, apptest.NewStore(t)})
 	})
@@ -74,7 +86,12 @@ func (s *scene) pair(warm ...apptest.Read) (reader, writer *process) {
 // settle lets time pass until the read hits in every process, and checks each answer meanwhile.
 func (s *scene) settle(read apptest.Read, processes ...*process) (took time.Duration) {
 	s.Helper()
-	for began := time.Now(); time.Since(began) < 3*control.SettleTime; time.Sleep(control.ViewTTL) {
+	return s.settleWithin(3*settleTime, read, processes...)
+}
+
+func (s *scene) settleWithin(limit time.Duration, read apptest.Read, processes ...*process) (took time.Duration) {
+	s.Helper()
+	for began := time.Now(); time.Since(began) < limit; time.Sleep(viewTTL) {
 		hits := true
 		for _, p := range processes {
 			p.Same(read)
@@ -91,8 +108,8 @@ func (s *scene) settle(read apptest.Read, processes ...*process) (took time.Dura
 // elapse lets time pass while the processes keep reading.
 func (s *scene) elapse(d time.Duration, read apptest.Read, processes ...*process) {
 	s.Helper()
-	for range d / control.ViewTTL {
-		time.Sleep(control.ViewTTL)
+	for range d / viewTTL {
+		time.Sleep(viewTTL)
 		for _, p := range processes {
 			p.Same(read)
 		}
@@ -109,6 +126,29 @@ func (p *process) hits(read apptest.Read) bool {
 func (p *process) bump(id int64) {
 	p.T.Helper()
 	require.NoError(p.T, bump(p.DB, id))
+}
+
+// run sends statements through the plugin.
+func (p *process) run(statements ...string) {
+	p.T.Helper()
+	for _, statement := range statements {
+		p.Must(p.DB.Exec(statement))
+	}
+}
+
+// migrate runs statements as another tool would.
+func (s *scene) migrate(statements ...string) {
+	s.Helper()
+	db := s.database.Open(s, nil)
+	for _, statement := range statements {
+		require.NoError(s, db.Exec(statement).Error)
+	}
+}
+
+// rest lets time pass without a request, and background work end.
+func rest(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
 }
 
 func (p *process) status() kasket.Status {

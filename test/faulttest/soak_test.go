@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/test/testenv"
 )
 
@@ -68,7 +67,7 @@ func processFaults(f *fleet) []fault {
 		{"worker stopped", func() {
 			m := usual()
 			f.signal(m, syscall.SIGSTOP)
-			time.Sleep(guard.FenceTime + time.Second) // the others may be waiting for its locks
+			time.Sleep(fenceTime + time.Second) // the others may be waiting for its locks
 			f.signal(m, syscall.SIGCONT)
 		}, nothing},
 		{"flushed and paused", func() { f.call(usual(), "SetPaused", true, new(bool)) }, func() { f.call(usual(), "SetPaused", false, new(bool)) }},

@@ -9,8 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/control"
-	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/test/apptest"
 	"github.com/kasket-go/kasket/test/testenv"
@@ -115,7 +113,7 @@ func TestAWriterLeavesTheFenceAfterAnAmbiguousCommit(t *testing.T) {
 	})
 	require.Error(t, bump(writer.DB, 1))
 	reader.Same(item(1))
-	if time.Since(fenced) > guard.FenceTime-control.ViewTTL {
+	if time.Since(fenced) > fenceTime-viewTTL {
 		t.Skip("the machine was too slow to read before the fence lapsed")
 	}
 	network.Restore()

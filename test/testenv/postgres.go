@@ -16,20 +16,24 @@ import (
 // Committed transactions survive both.
 func StartPostgres(t testing.TB) (*Server, Database) {
 	t.Helper()
-	bin := postgresBin(t)
-	// Not t.TempDir, whose parent another user may be unable to enter.
-	dir, err := os.MkdirTemp("", "kasket-postgres-")
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
-	owner := unprivileged(t)
-	if owner != nil {
-		require.NoError(t, os.Chown(dir, int(owner.Uid), int(owner.Gid)))
-	}
+	return startPostgres(t, "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
+}
 
-	initdb := exec.Command(filepath.Join(bin, "initdb"), "-D", "data",
-		"-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-	initdb.Dir, initdb.SysProcAttr = dir, &syscall.SysProcAttr{Credential: owner}
-	output, err := initdb.CombinedOutput()
+// StartStandby starts a hot standby that follows a server from [StartPostgres].
+func StartStandby(t testing.TB, primary Database) (*Server, Database) {
+	t.Helper()
+	return startPostgres(t, "pg_basebackup", "-d", primary.DSN, "--write-recovery-conf", "--checkpoint=fast")
+}
+
+// startPostgres serves the data directory that one of PostgreSQL's programs makes.
+func startPostgres(t testing.TB, program string, args ...string) (*Server, Database) {
+	t.Helper()
+	bin := postgresBin(t)
+	dir, owner := unprivilegedDir(t)
+	create := exec.Command(filepath.Join(bin, program), append(args, "-D", "data", "--no-sync")...)
+	create.Dir = dir
+	create.SysProcAttr = &syscall.SysProcAttr{Credential: owner}
+	output, err := create.CombinedOutput()
 	require.NoError(t, err, "%s", output)
 
 	at := func(addr string) Database {
@@ -61,6 +65,20 @@ func postgresBin(t testing.TB) string {
 		Missing(t, "PostgreSQL is not installed")
 	}
 	return filepath.Dir(paths[len(paths)-1])
+}
+
+// unprivilegedDir returns a temporary directory, and the unprivileged user who owns it.
+func unprivilegedDir(t testing.TB) (string, *syscall.Credential) {
+	t.Helper()
+	// Not t.TempDir, whose parent another user may be unable to enter.
+	dir, err := os.MkdirTemp("", "kasket-postgres-")
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
+	owner := unprivileged(t)
+	if owner != nil {
+		require.NoError(t, os.Chown(dir, int(owner.Uid), int(owner.Gid)))
+	}
+	return dir, owner
 }
 
 // unprivileged returns the user to run as in place of root, whom PostgreSQL
