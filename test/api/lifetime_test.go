@@ -39,6 +39,7 @@ func TestWithAutocommitOffUseWorksOrSaysWhyNot(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		plain := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{})).Plain
 		d.DSN += "&autocommit=0"
+		started := map[string]*app{}
 		for _, title := range []string{"first", "second"} {
 			a := apptest.Open(t, d, nil)
 			cache := kasket.Plugin(kasket.Config{}, &m.Post{})
@@ -50,6 +51,9 @@ func TestWithAutocommitOffUseWorksOrSaysWhyNot(t *testing.T) {
 				require.ErrorContains(t, err, "autocommit")
 				continue
 			}
+			started[title] = a
+		}
+		for title, a := range started {
 			titleOf(t, a.DB, 1)
 			a.Must(retitle(a.DB, 1, title))
 			require.Equal(t, title, titleOf(t, plain, 1))

@@ -22,7 +22,7 @@ var firstVersions = map[string]int64{"a": 100, "b": 200}
 // addTenants copies the items into schemas a and b.
 func (s *scene) addTenants() {
 	for tenant, version := range firstVersions {
-		s.migrate(fmt.Sprintf(`CREATE SCHEMA %[1]s; CREATE TABLE %[1]s.items (LIKE public.items INCLUDING ALL);
+		s.migrate(fmt.Sprintf(`CREATE SCHEMA %[1]s; CREATE TABLE %[1]s.items (LIKE public.items INCLUDING INDEXES);
 			INSERT INTO %[1]s.items SELECT id, %[2]d, shelf, label FROM public.items`, tenant, version))
 	}
 }
@@ -119,7 +119,7 @@ func playWithTenants(t *testing.T, script func(*scene)) {
 			play(t, func(s *scene) {
 				s.addTenants()
 				if !shared {
-					s.migrate("DROP TABLE public.items CASCADE", "SELECT 1 FROM a.items")
+					s.migrate("DROP TABLE public.items CASCADE")
 				}
 				script(s)
 			})
@@ -195,8 +195,7 @@ func TestTenantsWithTheirPathInTheDSNKeepHitting(t *testing.T) {
 		b := s.join()
 		s.settle(item(1), a, b)
 		a.bump(1)
-		b.Hit(item(1))
-		s.settle(item(1), a, b)
+		require.Zero(s, s.settle(item(1), a, b))
 		require.Equal(s, Item{ID: 1, Version: firstVersions["b"]}, item(1)(b.DB).Value)
 		require.Empty(s, append(a.Warnings(), b.Warnings()...))
 	})
