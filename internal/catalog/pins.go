@@ -30,7 +30,7 @@ func (t *Table) FixedValues(where []sqltext.Condition, columns []*Column, limit 
 		best, offset := -1, 0
 		for i, c := range where {
 			at := slices.IndexFunc(c.Columns, func(name string) bool { return t.Column(name) == column })
-			if at >= 0 && c.Values[0].Kind != sqltext.SameRow && (best < 0 || len(c.Values) < len(where[best].Values)) {
+			if at >= 0 && !c.Verbatim && c.Values[0].Kind != sqltext.SameRow && (best < 0 || len(c.Values) < len(where[best].Values)) {
 				best, offset = i, at
 			}
 		}

@@ -1,9 +1,6 @@
 package sqltext
 
-import (
-	"strconv"
-	"strings"
-)
+import "strings"
 
 type kind uint8
 
@@ -21,16 +18,18 @@ const (
 type token struct {
 	text       string
 	start, end int32
-	// n is the argument of a param, or the distance from "(" to its ")".
+	// n is the argument of a param, or the distance from "(" or "[" to its mate.
 	n    int32
 	kind kind
 }
 
+// lexer holds a text and its tokens.
 type lexer struct {
-	Dialect
-	sql    string
-	at     int
-	tokens tokens
+	*traits
+	dialect Dialect
+	sql     string
+	at      int
+	tokens  tokens
 	// params is the number of arguments that the placeholders take.
 	params int
 	// placeholders is more than params if an argument is used twice.
@@ -42,68 +41,74 @@ type lexer struct {
 }
 
 func lex(d Dialect, sql string) *lexer {
-	l := &lexer{Dialect: d, sql: sql}
-	// SQLite stops reading at a zero byte.
-	l.unreadable = d.Server == SQLite && strings.Contains(sql, "\x00")
-	var open []int
+	const usualTokenBytes, mostReserved = 4, 256
+	l := &lexer{traits: d.traits(), dialect: d, sql: sql}
+	l.tokens = make(tokens, 0, min(len(sql)/usualTokenBytes, mostReserved))
+	l.unreadable = l.stopsAtZero && strings.Contains(sql, "\x00")
 	for l.skipBlanks(); l.at < len(sql); l.skipBlanks() {
 		start := l.at
 		t := l.next()
 		t.start, t.end = int32(start), int32(l.at)
-		switch {
-		case t.kind == param:
+		if t.kind == param {
 			l.placeholders++
-		case t.kind == text && d.Server == Postgres && l.tokens.at(len(l.tokens)-1).isString():
-			// The continuation of an E'' string has escapes too.
-			l.unreadable = l.unreadable || strings.Contains(t.text, `\`)
-		case t.is("("):
-			open = append(open, len(l.tokens))
-		case t.is(")") && len(open) == 0:
-			l.unreadable = true
-		case t.is(")"):
-			mate := open[len(open)-1]
-			l.tokens[mate].n, open = int32(len(l.tokens)-mate), open[:len(open)-1]
 		}
 		l.tokens = append(l.tokens, t)
 	}
-	l.unreadable = l.unreadable || len(open) > 0
+	l.matchBrackets()
 	return l
 }
 
-func (l *lexer) skipBlanks() {
-	for l.at < len(l.sql) {
-		rest := l.sql[l.at:]
+func (l *lexer) matchBrackets() {
+	var open []int
+	for i, t := range l.tokens {
 		switch {
-		case rest[0] == ' ' || '\t' <= rest[0] && rest[0] <= '\r':
-			l.at++
-		case l.Server == SQLite && strings.HasPrefix(rest, "\ufeff"):
-			l.at += len("\ufeff")
-		case l.Server == MySQL && rest[0] == '#',
-			strings.HasPrefix(rest, "--") && (l.Server != MySQL || len(rest) == 2 || rest[2] <= ' ' || rest[2] == 0x7f):
-			l.skip(func(c byte) bool { return c != '\n' && (c != '\r' || l.Server != Postgres) })
-		case strings.HasPrefix(rest, "/*"):
-			// MySQL runs the inside of these comments, depending on its version.
-			if l.Server == MySQL && (strings.HasPrefix(rest, "/*!") || strings.HasPrefix(rest, "/*M!")) {
-				l.unreadable = true
-			}
-			l.skipComment()
+		case t.is("(", "["):
+			open = append(open, i)
+		case !t.is(")", "]"):
+		case len(open) == 0 || l.tokens[open[len(open)-1]].is("(") != t.is(")"):
+			l.unreadable = true
 		default:
+			mate := open[len(open)-1]
+			l.tokens[mate].n = int32(i - mate)
+			open = open[:len(open)-1]
+		}
+	}
+	l.unreadable = l.unreadable || len(open) > 0
+}
+
+func (l *lexer) skipBlanks() {
+	for l.skip(isSpace); l.at < len(l.sql); l.skip(isSpace) {
+		n := l.comment(l, l.sql[l.at:])
+		if n == 0 {
 			return
 		}
+		l.at += n
 	}
 }
 
-func (l *lexer) skipComment() {
-	l.at += 2
-	for depth := 1; depth > 0 && l.at < len(l.sql); l.at++ {
-		switch rest := l.sql[l.at:]; {
-		case strings.HasPrefix(rest, "*/"):
-			depth--
-			l.at++
-		case l.Server == Postgres && strings.HasPrefix(rest, "/*"):
-			depth++
-			l.at++
-		}
+// lineLength returns the length of rest up to one of the characters that end a line.
+func lineLength(rest, ends string) int {
+	if n := strings.IndexAny(rest, ends); n >= 0 {
+		return n
+	}
+	return len(rest)
+}
+
+// blockComment returns the length of the /* comment */ that rest begins with, or 0. It does not nest.
+func (l *lexer) blockComment(rest string) int {
+	inside, found := strings.CutPrefix(rest, "/*")
+	if !found {
+		return 0
+	}
+	_, after, closed := strings.Cut(inside, "*/")
+	l.odd = l.odd || !closed
+	return len(rest) - len(after)
+}
+
+// noteHint marks the text as odd if the comment is an optimizer hint with a word that changes settings.
+func (l *lexer) noteHint(comment, setter string) {
+	if strings.HasPrefix(comment, "/*+") && strings.Contains(Lower(strings.Join(strings.Fields(comment), "")), setter) {
+		l.odd = true
 	}
 }
 
@@ -117,62 +122,47 @@ func (l *lexer) skip(while func(byte) bool) string {
 
 func (l *lexer) next() token {
 	rest := l.sql[l.at:]
-	switch c := rest[0]; {
-	case c == '\'', c == '"' && l.Server == MySQL && !l.ANSIQuotes:
-		return l.quoted(text, c, l.Backslash)
-	case c == '"', c == '`' && l.Server != Postgres:
-		return l.quoted(quoted, c, false)
-	case c == '[' && l.Server == SQLite:
-		return l.quoted(quoted, ']', false)
-	case l.Server == Postgres && c|0x20 == 'e' && strings.HasPrefix(rest[1:], "'"):
-		l.at++
-		return l.quoted(text, '\'', true)
-	case l.Server == Postgres && c|0x20 == 'u' && strings.HasPrefix(rest[1:], `&"`):
-		l.unreadable = true // a name spelled with Unicode escapes
-	case l.Server == Postgres && c == '$':
-		return l.dollar()
-	case c == '?' && l.Server != Postgres:
-		l.at++
-		l.odd = l.odd || l.skip(isDigit) != ""
-		l.params++
-		return token{kind: param, n: int32(l.params - 1)}
-	case l.Server == SQLite && (c == ':' || c == '@' || c == '$' || c == '#'):
-		return l.namedParam()
-	case isDigit(c):
+	t, found := l.ownToken(l, rest)
+	switch first := rest[0]; {
+	case found:
+		return t
+	case first == '\'':
+		return l.quoted(text, first, l.dialect.Backslash)
+	case first == '"':
+		return l.quoted(quoted, first, false)
+	case isDigit(first):
 		return l.number()
+	case isNamePart(first):
+		return token{kind: word, text: Lower(l.skip(isNamePart))}
 	}
-	if name := l.skip(isNamePart); name != "" {
-		return token{kind: word, text: Lower(name)}
-	}
-	l.at++
-	return token{kind: symbol, text: rest[:1]}
+	return l.symbol(1)
 }
 
-// namedParam reads SQLite's :name. A "(" after it starts a suffix, in which quotes mean nothing.
-func (l *lexer) namedParam() token {
-	start := l.at
-	l.at++
-	l.skip(func(c byte) bool { return c == ':' || isNamePart(c) })
-	l.odd, l.unreadable = true, l.unreadable || strings.HasPrefix(l.sql[l.at:], "(")
-	return token{kind: symbol, text: l.sql[start:l.at]}
+func (l *lexer) symbol(length int) token {
+	l.at += length
+	return token{kind: symbol, text: l.sql[l.at-length : l.at]}
 }
 
-// number reads digits and a fraction. Only MySQL lets a name begin with a digit.
+func (l *lexer) questionMark() token {
+	l.at++
+	position := l.skip(isDigit)
+	l.odd = l.odd || position != ""
+	l.params++
+	return token{kind: param, n: int32(l.params - 1)}
+}
+
+// number reads digits and a fraction.
 func (l *lexer) number() token {
 	start := l.at
-	if l.skip(isDigit); strings.HasPrefix(l.sql[l.at:], ".") {
+	l.skip(isDigit)
+	if strings.HasPrefix(l.sql[l.at:], ".") {
 		l.at++
 		l.skip(isDigit)
 	}
-	if digits := l.sql[start:l.at]; l.Server != MySQL || l.skip(isNamePart) == "" {
-		return token{kind: number, text: digits}
-	}
-	// "1e0or" is a number and a keyword.
-	name := Lower(l.sql[start:l.at])
-	l.odd = l.odd || !strings.HasPrefix(name, "0x") && strings.Trim(name, "0123456789.e") != ""
-	return token{kind: word, text: name}
+	return token{kind: number, text: l.sql[start:l.at]}
 }
 
+// quoted reads a string or name up to its closing quote.
 func (l *lexer) quoted(k kind, quote byte, backslash bool) token {
 	start := l.at + 1
 	for l.at = start; l.at < len(l.sql); l.at++ {
@@ -189,33 +179,17 @@ func (l *lexer) quoted(k kind, quote byte, backslash bool) token {
 			return token{kind: k, text: strings.ReplaceAll(l.sql[start:l.at-1], one+one, one)}
 		}
 	}
-	l.at, l.unreadable = len(l.sql), true
+	return l.giveUp()
+}
+
+// giveUp takes the rest of the text as a string that never ends.
+func (l *lexer) giveUp() token {
+	l.at = len(l.sql)
+	l.unreadable = true
 	return token{kind: opaque}
 }
 
-// dollar reads a PostgreSQL placeholder or dollar-quoted string.
-func (l *lexer) dollar() token {
-	start := l.at
-	l.at++
-	if digits := l.skip(isDigit); digits != "" {
-		n, err := strconv.ParseInt(digits, 10, 32)
-		l.unreadable = l.unreadable || err != nil || n == 0
-		// Callers size things by the number of arguments.
-		l.params, l.odd = max(l.params, int(n)), l.odd || int(n) > len(l.sql)
-		return token{kind: param, n: int32(n - 1)}
-	}
-	l.skip(func(c byte) bool { return c != '$' && isNamePart(c) })
-	if strings.HasPrefix(l.sql[l.at:], "$") {
-		l.at++
-		delimiter := l.sql[start:l.at]
-		if body, _, ok := strings.Cut(l.sql[l.at:], delimiter); ok {
-			l.at += len(body) + len(delimiter)
-			return token{kind: text, text: body}
-		}
-	}
-	l.at, l.unreadable = len(l.sql), true
-	return token{kind: opaque}
-}
+func isSpace(c byte) bool { return c == ' ' || '\t' <= c && c <= '\r' }
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 

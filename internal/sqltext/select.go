@@ -1,5 +1,10 @@
 package sqltext
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Decline is why a read cannot be cached, whatever is declared.
 type Decline uint8
 
@@ -33,6 +38,9 @@ type Select struct {
 	Order []SortKey
 	// Limit and Offset are nil if there is none.
 	Limit, Offset *Operand
+
+	clock       *clockRules
+	expressions []expression
 }
 
 // IsCut reports whether a Plain query may leave out rows that pass its WHERE.
@@ -53,79 +61,125 @@ type SortKey struct {
 	Descending bool
 }
 
-var tailClauses = []string{"group", "having", "order", "limit", "offset"}
-
-// afterWhere returns the keywords that end a WHERE. Only PostgreSQL keeps columns from being called "offset".
-func (l *lexer) afterWhere() []string {
-	if l.Server == Postgres {
-		return tailClauses
-	}
-	return tailClauses[:len(tailClauses)-1]
-}
-
 func (l *lexer) parseSelect(ts tokens) *Select {
+	if !ts[0].is("select") {
+		return &Select{Decline: OtherTables}
+	}
 	list, rest := ts[1:].until("from")
-	from, rest := rest.from(1).until(append([]string{"where", "for", "lock"}, tailClauses...)...)
+	from, rest := l.fromClause(rest.from(1))
 	s, simple := l.source(from)
-	q := &Select{Table: s.table}
-	_, locking := rest.until("for", "lock")
-	_, compound := ts.until("union", "intersect", "except", "join", "into", "window", "fetch", "procedure")
-	switch _, more := from.until(","); {
-	case len(locking) > 0:
-		q.Decline = Locking
-	case len(more) > 0, from.at(0).is("("), compound.at(0).is("union", "intersect", "except", "join"):
-		q.Decline = OtherTables
-	case !simple, len(compound) > 0, l.odd:
+	s.inQuery = true
+	q := &Select{Table: s.table, clock: &l.clockRules}
+	q.Decline = l.whyNotSimple(list, from, rest)
+	if q.Decline == Accepted && (!simple || l.odd) {
 		q.Decline = Unrecognised
-	default:
-		q.Decline = l.whyUnstable(ts[1:])
+	}
+	if q.Decline == Accepted {
+		q.Decline = cmp.Or(l.whyUnstable(list), l.whyUnstable(rest))
 	}
 	if q.Decline != Accepted {
 		return q
 	}
 
 	q.Head = l.fragment(ts[:len(ts)-len(rest)])
-	aliases, items := map[string]bool{}, list
-	if on, after, ok := list.from(2).group(); ok && list[0].is("distinct") && list[1].is("on") {
-		q.mention(on, true, aliases)
-		items = after
-	}
-	q.mention(items, true, aliases)
-	q.mention(rest, false, aliases)
+	q.readNames(l, list, rest)
 	if rest.at(0).is("where") {
 		var where tokens
-		if where, rest = rest[1:].until(l.afterWhere()...); len(where) == 0 {
+		where, rest = rest[1:].until(l.afterWhere...)
+		if len(where) == 0 {
 			q.Decline = Unrecognised
 		}
-		q.Where = s.conditions(where, 0)
+		for _, term := range s.terms(where, 0) {
+			q.Where = append(q.Where, s.condition(term))
+			q.addExpression(l, term)
+		}
+	}
+	for _, item := range slices.Concat(list.split(","), rest.split(",")) {
+		q.addExpression(l, item)
+	}
+	if l.guessesTimes && slices.ContainsFunc(q.expressions, func(e expression) bool { return e.saysNow }) {
+		q.Decline = Volatile
 	}
 	q.Plain = q.readList(s, list) && q.readTail(s, rest)
 	return q
 }
 
+// fromClause splits what follows FROM into the tables, without index hints, and the clauses after them.
+func (l *lexer) fromClause(ts tokens) (from, rest tokens) {
+	for len(ts) > 0 {
+		endsClause := ts[0].is("where", "for", "lock", "group", "having", "order", "limit", "offset")
+		if endsClause && len(from) > 0 && !from[len(from)-1].is(".") {
+			break
+		}
+		n := l.indexHint(ts)
+		if n == 0 {
+			n = ts.after(0)
+			from = append(from, ts[:n]...)
+		}
+		ts = ts[n:]
+	}
+	return from, ts
+}
+
+// whyNotSimple looks for the clauses that make a query more than a read of one table.
+func (l *lexer) whyNotSimple(list, from, rest tokens) Decline {
+	has := func(ts tokens, keywords ...string) bool {
+		_, found := ts.until(keywords...)
+		return len(found) > 0
+	}
+	switch {
+	case has(rest, "for"), has(rest, "lock") && has(rest, "share"):
+		return Locking
+	case has(from, ",", "join", "union", "intersect", "except"), from.at(0).is("("),
+		has(list, "union", "intersect", "except"), has(rest, "union", "intersect", "except"):
+		return OtherTables
+	case has(list, "into"), has(rest, "into", "window", "fetch", "procedure"):
+		return Unrecognised
+	}
+	return Accepted
+}
+
+func (q *Select) readNames(l *lexer, list, rest tokens) {
+	aliases := map[string]bool{}
+	if on, items, ok := list.from(2).group(); ok && list[0].is("distinct") && list[1].is("on") {
+		q.mention(l, on, true, aliases)
+		list = items
+	}
+	q.mention(l, list, true, aliases)
+	q.mention(l, rest, false, aliases)
+}
+
 // mention records the names in ts, and adds those that it defines to aliases.
-func (q *Select) mention(ts tokens, selected bool, aliases map[string]bool) {
+func (q *Select) mention(l *lexer, ts tokens, selected bool, aliases map[string]bool) {
 	seen := map[Mention]bool{}
 	for i, t := range ts {
 		before, next := ts.at(i-1), ts.at(i+1)
 		switch {
 		case t.is("*"):
 			q.Star = q.Star || selected && (before.kind == end || before.is(",", ".", "distinct", "all"))
-		case !t.isName(), next.is(".", "("), t.kind == word && reserved[t.text] && !before.is("."), before.is("collate"):
-		case selected && (before.is("as") || before.endsOperand()) && (next.kind == end || next.is(",")):
+		case !l.mayBeColumn(ts, i):
+		case selected && (before.is("as") || l.endsOperand(before)) && (next.kind == end || next.is(",")):
 			aliases[t.text] = true
 		default:
-			optional := t.kind == word && keywords[t.text] || !selected && aliases[t.text]
-			if m := (Mention{t.text, selected, optional}); !seen[m] {
-				seen[m], q.Names = true, append(q.Names, m)
+			// PostgreSQL reads "t.f" as f(t) if there is no such column.
+			optional := !before.is(".") && (l.keywords.holds(t) || !selected && aliases[t.text])
+			m := Mention{Name: t.text, Selected: selected, Optional: optional}
+			if !seen[m] {
+				seen[m] = true
+				q.Names = append(q.Names, m)
 			}
 		}
 	}
 }
 
-// endsOperand reports whether a name that comes next can only be an alias.
-func (t token) endsOperand() bool {
-	return t.is(")", "end") || t.kind == quoted || t.kind == word && !reserved[t.text] && !keywords[t.text]
+func (l *lexer) mayBeColumn(ts tokens, i int) bool {
+	t, before := ts[i], ts.at(i-1)
+	return t.isName() && !ts.at(i+1).is(".", "(") && !before.is("collate") && (before.is(".") || !l.reserved.holds(t))
+}
+
+// endsOperand reports whether t is surely the last token of an operand.
+func (l *lexer) endsOperand(t token) bool {
+	return t.is(")", "]", "end") || t.kind == quoted || t.kind == word && !l.reserved[t.text] && !l.keywords[t.text]
 }
 
 func (q *Select) readList(s source, list tokens) (plain bool) {
@@ -148,7 +202,7 @@ func (q *Select) readTail(s source, ts tokens) (plain bool) {
 		}
 	}
 	q.Limit, ts = count("limit", ts)
-	if q.Limit != nil || s.Server == Postgres {
+	if q.Limit != nil || slices.Contains(s.afterWhere, "offset") {
 		q.Offset, ts = count("offset", ts)
 	}
 	return len(ts) == 0

@@ -2,97 +2,153 @@ package sqltext
 
 import "slices"
 
-// settings change which tables names mean, or which rows and values queries give.
-var settings = set(`search_path schema role authorization session_authorization timezone time_zone zone
-	names charset character character_set_client character_set_connection character_set_results
-	collation_connection client_encoding datestyle intervalstyle extra_float_digits bytea_output
-	sql_mode standard_conforming_strings all
-	tx_isolation transaction_isolation default_transaction_isolation read_uncommitted
-	sql_select_limit sql_auto_is_null div_precision_increment group_concat_max_len lc_time_names max_sort_length
-	default_week_format row_security transform_null_equals array_nulls timezone_abbreviations lc_monetary
-	lc_numeric lc_time case_sensitive_like reverse_unordered_selects full_column_names short_column_names`)
+// primingSettings are used up by MySQL's next insert.
+var primingSettings = wordsOf(`identity insert_id last_insert_id`)
 
-// diagnostics are the functions that tell about an earlier statement.
-var diagnostics = set(`found_rows row_count last_insert_id changes total_changes last_insert_rowid lastval currval`)
+// transactionSettings are about MySQL's next transaction alone, if they are set as @@name.
+var transactionSettings = wordsOf(`transaction_isolation transaction_read_only tx_isolation tx_read_only`)
 
 func (s *Statement) changeSession(lasting bool) {
 	s.Session = true
 	s.Lasting = s.Lasting || lasting
 }
 
-// assumeTheWorst is the verdict on a statement whose effect is unknown.
-func (s *Statement) assumeTheWorst(l *lexer) {
-	s.Anything = true
-	s.DDL = true
-	s.Commits = s.Commits || l.Server == MySQL
-	s.changeSession(true)
+// assignment is one item of a SET.
+type assignment struct {
+	// scope is "session", "local", "global" or the like, "@@" for a bare @@name, or empty.
+	scope string
+	// name is empty for a user variable.
+	name  string
+	value tokens
 }
 
-func namesSetting(ts tokens) bool {
-	return slices.ContainsFunc(ts, func(t token) bool { return t.isName() && settings[Lower(t.text)] })
+func isScope(t token) bool { return t.is("session", "local", "global", "persist", "persist_only") }
+
+// assignments reads what follows SET.
+func assignments(ts tokens) []assignment {
+	var list []assignment
+	scope := "" // a scope holds for the items after it too
+	for _, item := range ts.split(",") {
+		if isScope(item.at(0)) {
+			scope = item[0].text
+			item = item[1:].skip("session") // SET LOCAL SESSION AUTHORIZATION
+		}
+		a := assignment{scope: scope}
+		if item.at(0).is("@") && item.at(1).is("@") {
+			a.scope = "@@"
+			item = item[2:]
+			if isScope(item.at(0)) && item.at(1).is(".") {
+				a.scope = item[0].text
+				item = item[2:]
+			}
+		}
+		if item.at(0).isName() {
+			a.name = Lower(item[0].text)
+		}
+		if item.at(1).is(".") {
+			a.name += "." + Lower(item.at(2).text)
+		}
+		_, value := item.until("=")
+		a.value = value.from(1)
+		list = append(list, a)
+	}
+	return list
 }
 
+// isOneOf reports whether the value is surely one of the given ones.
+func (a assignment) isOneOf(values ...string) bool {
+	return len(a.value) == 1 && slices.Contains(values, Lower(a.value[0].text))
+}
+
+func (a assignment) isGlobal() bool {
+	return a.scope == "global" || a.scope == "persist" || a.scope == "persist_only"
+}
+
+// readSet reads SET, RESET, USE or DISCARD.
 func (s *Statement) readSet(l *lexer, ts tokens) {
 	if ts.at(1).is("statement") {
-		s.assumeTheWorst(l)
+		s.assumeTheWorst(l.traits) // MariaDB's SET STATEMENT … FOR runs any other
 		return
 	}
-	s.scan(l, ts)
 	s.Sets = true
+	s.scanCalls(l, ts)
 	s.readSettings(l, ts)
-	if _, setting := ts.until("autocommit"); len(setting) > 0 && l.Server == MySQL {
-		s.Transaction, s.Commits = AutocommitOff, true
-		value := setting[1:].skip(":", "=").at(0)
-		if slices.Contains([]string{"1", "on", "true", "default"}, Lower(value.text)) {
-			s.Transaction = AutocommitOn
-		}
+	if l.commitsImplicitly {
+		s.readCommitMode(ts)
 	}
 }
 
 func (s *Statement) readSettings(l *lexer, ts tokens) {
-	switch {
-	case ts.at(1).is("transaction"):
-		s.Primes = true
-		if l.Server == MySQL && ts.has("uncommitted") {
-			s.changeSession(true)
-		}
-	case ts[0].is("use"), ts.has("isolation"), namesSetting(ts):
-		s.changeSession(l.Server != Postgres || !ts.at(1).is("local"))
+	if ts[0].is("use") {
+		s.changeSession(true)
 	}
-	if ts.mentions("insert_id", "last_insert_id", "tx_isolation", "transaction_isolation", "tx_read_only",
-		"transaction_read_only") {
-		s.Primes = true
+	for _, a := range assignments(ts[1:]) {
+		switch {
+		case a.name == "transaction" && (a.scope == "" || l.localSettings):
+			s.Primes = true
+			// The next transaction may be a single read.
+			if l.primesIsolation && ts.has("uncommitted") {
+				s.changeSession(true)
+			}
+		case a.name == "transaction", a.name == "characteristics":
+			if ts.has("isolation") {
+				s.changeSession(true)
+			}
+		case l.settings[a.name]:
+			s.changeSession(a.scope != "local" || !l.localSettings)
+		}
+		s.Primes = s.Primes || primingSettings[a.name] || a.scope == "@@" && transactionSettings[a.name]
+		if a.name == "transaction" || a.name == "characteristics" {
+			return // the other items are about the transaction too
+		}
 	}
 }
 
-func (s *Statement) readPragma(ts tokens) {
-	if namesSetting(ts) && ts.has("=", "(") {
+// readCommitMode finds the settings with which MySQL begins transactions by itself.
+func (s *Statement) readCommitMode(ts tokens) {
+	s.Commits = s.Commits || ts[0].is("reset") || ts.at(1).is("password", "default")
+	for _, a := range assignments(ts[1:]) {
+		switch {
+		case a.isGlobal():
+		case a.name == "autocommit" && a.isOneOf("1", "on", "true", "default"):
+			s.Commits = true
+			s.move(AutocommitOn, "")
+		case a.name == "autocommit", a.name == "completion_type" && !a.isOneOf("0", "no_chain", "default"):
+			s.Commits = true
+			s.move(AutocommitOff, "")
+		}
+	}
+}
+
+func (s *Statement) readPragma(l *lexer, ts tokens) {
+	name, value := l.name(ts[1:])
+	if l.settings[Lower(name.Table)] && len(value) > 0 {
 		s.Sets = true
 		s.changeSession(true)
 	}
 }
 
-// scanNeighbours finds what ties the text to the statement before or after it.
-func (s *Statement) scanNeighbours(l *lexer, ts tokens) {
-	s.Primes = s.Primes || l.Server == MySQL && ts.has("sql_calc_found_rows")
-	s.Diagnoses = slices.ContainsFunc(s.Calls, func(name string) bool { return diagnostics[name] }) ||
-		ts.has("show") && ts.has("warnings", "errors") ||
-		ts.has("get") && ts.has("diagnostics") ||
-		ts.has("@") && ts.has("warning_count", "error_count", "last_insert_id", "identity")
+// readSetConfig reads the arguments of PostgreSQL's set_config(name, value, is_local).
+func (s *Statement) readSetConfig(l *lexer, ts tokens) {
+	arguments := ts.split(",")
+	name, isLocal := arguments[0], arguments[len(arguments)-1]
+	if len(name) != 1 || name[0].kind != text || l.settings[Lower(name[0].text)] {
+		s.changeSession(len(isLocal) != 1 || !isLocal[0].is("true"))
+	}
 }
 
-// scanRoutineSession finds the settings and temporary tables in one statement of a routine.
-func (s *Statement) scanRoutineSession(l *lexer, ts tokens) {
+// scanNeighbours finds what ties the text to the statement before or after it.
+func (s *Statement) scanNeighbours(l *lexer, ts tokens) {
 	for i, t := range ts {
 		before := ts.at(i - 1)
-		if i > 0 && !before.is("begin", "atomic", "then", "else", "loop", "do", "repeat") {
-			continue
-		}
+		isVariable := before.is("@") && ts.at(i-2).is("@") || before.is(".") && ts.at(i-3).is("@")
 		switch {
-		case t.is("set", "reset", "discard") && !ts.at(i+2).is(".") && !ts.at(i+1).is("transaction"):
-			s.readSettings(l, ts[i:])
-		case t.is("create"):
-			s.readCreate(l, ts[i+1:].skip("or", "replace"))
+		case t.is("sql_calc_found_rows"):
+			s.Primes = true
+		case t.isName() && l.diagnostics[Lower(t.text)] && (isVariable || ts.at(i+1).is("(")),
+			t.is("warnings", "errors") && (before.is("show") || ts.at(i-5).is("show")), // SHOW COUNT(*) WARNINGS
+			t.is("diagnostics") && before.is("get", "current", "stacked"):
+			s.Diagnoses = true
 		}
 	}
 }

@@ -26,30 +26,26 @@ type Target struct {
 // maxWrites bounds the writes in one statement that are read one by one.
 const maxWrites = 256
 
+var writeWords = []string{"insert", "update", "delete", "replace", "merge"}
+
 // scan finds the writes and function calls anywhere in ts: in a WITH, behind
 // EXPLAIN ANALYZE, or in the body of a trigger.
 func (s *Statement) scan(l *lexer, ts tokens) {
+	s.scanCalls(l, ts)
 	writes := 0
-	for i, t := range ts {
-		before, next := ts.at(i-1), ts.at(i+1)
-		switch {
-		case ts.isCall(i) && !before.is("into") && !t.is("conflict", "update"):
-			s.Calls = append(s.Calls, Lower(t.text))
-			if t.text == "set_config" && (ts.at(i+2).kind != text || settings[Lower(ts[i+2].text)]) {
-				s.changeSession(!ts.at(i + int(next.n)).is("true"))
-			}
-		case t.kind == word && next.is("(") && (deterministic[t.text] || keywords[t.text]):
-			s.Builtins = append(s.Builtins, t.text)
-		case !t.is("insert", "replace", "update", "delete", "merge") || before.is("."):
-		case t.is("merge") && !next.is("into"), t.is("replace") && l.Server == Postgres:
-		case before.is("for", "key", "on", "or"), next.is("(") && !t.is("update"), next.is("set"), before.is("then") && s.merge:
-			// A lock, a function, or a part of a write that was seen already.
+	for i := 0; i < len(ts); i++ {
+		switch t := ts[i]; {
+		case ts.at(i - 1).is("."):
+		case t.is("select") && !l.unreadable:
+			// A query holds no write, though its columns may be named like one. LOOP ends it in a routine.
+			query, _ := ts[i:].until(")", "loop", "do")
+			i += len(query) - 1
+		case !t.is(writeWords...) || !l.startsWrite(ts, i):
+		case writes == maxWrites:
+			s.Anything = true
+			return
 		default:
-			if writes++; writes > maxWrites {
-				s.Anything = true
-				return
-			}
-			s.merge = t.is("merge")
+			writes++
 			s.scanWrite(l, ts[i:])
 		}
 	}
@@ -59,6 +55,10 @@ func (s *Statement) scanWrite(l *lexer, ts tokens) {
 	ts, _ = ts.until(")", ";")
 	if w := l.parseWrite(ts); w != nil {
 		s.Targets = append(s.Targets, w.target())
+		// PostgreSQL takes an update of this view for a SET.
+		if w.Table.Table == "pg_settings" {
+			s.changeSession(true)
+		}
 		return
 	}
 	ops := AnyOp
@@ -69,28 +69,18 @@ func (s *Statement) scanWrite(l *lexer, ts tokens) {
 	if rest.at(0).is("or") {
 		rest = rest.from(2)
 	}
-	if l.Server == MySQL {
-		rest = rest.skip("low_priority", "high_priority", "delayed", "ignore")
-	}
+	rest = l.withoutIndexHints(rest.skip(l.writeModifiers...))
 	switch {
-	case l.Server == MySQL && ts[0].is("update"):
+	case l.writesJoins && ts[0].is("update"):
 		tables, _ := rest.until("set")
 		s.addTables(l, tables, ops)
-	case l.Server == MySQL && ts[0].is("delete"):
+	case l.writesJoins && ts[0].is("delete"):
 		_, tables := rest.until("from")
-		tables, _ = tables.from(1).until("where", "order", "limit", "returning")
+		tables, _ = tables.from(1).until("where", "order", "limit")
 		s.addTables(l, tables, ops)
 	default:
-		s.addTable(l, l.skipOnly(rest.skip("into", "from")), ops)
+		s.addTable(l, rest.skip("into", "from").skip(l.tableModifiers...), ops)
 	}
-}
-
-// skipOnly drops PostgreSQL's ONLY, which elsewhere may be a table.
-func (l *lexer) skipOnly(ts tokens) tokens {
-	if l.Server == Postgres {
-		return ts.skip("only")
-	}
-	return ts
 }
 
 func (w *Write) target() Target {
@@ -119,52 +109,11 @@ func (s *Statement) addTable(l *lexer, ts tokens, ops Ops) {
 func (s *Statement) addTables(l *lexer, ts tokens, ops Ops) {
 	s.Anything = s.Anything || ts.has("{") || !ts.at(0).isName() && !ts.at(0).is("(")
 	for i, t := range ts {
-		if (i == 0 || ts[i-1].is(",", "(", "join", "straight_join", "using", "to")) && t.isName() && !t.is("select") {
-			s.addTable(l, l.skipOnly(ts[i:]), ops)
+		mayBeTable := i == 0 || ts[i-1].is(",", "(", "join", "straight_join", "using", "to")
+		if mayBeTable && t.isName() && !t.is("select") {
+			s.addTable(l, ts[i:].skip(l.tableModifiers...), ops)
 		}
 	}
-}
-
-// ScanRoutine returns what the body of a trigger or function may change.
-func ScanRoutine(d Dialect, body string) *Statement {
-	l := lex(d, body)
-	s := &Statement{Anything: l.unreadable}
-	s.Anything = s.Anything || l.tokens.has("execute", "call", "truncate", "alter", "drop", "copy")
-	if l.unreadable || l.tokens.has("execute", "call") {
-		s.changeSession(true)
-	}
-	for _, part := range l.tokens.split(";") {
-		s.scanRoutineSession(l, part)
-		s.merge = false
-		s.scan(l, part)
-		s.scanStamps(part)
-	}
-	s.sortFunctions()
-	return s
-}
-
-func (s *Statement) sortFunctions() {
-	s.Calls = slices.Compact(slices.Sorted(slices.Values(s.Calls)))
-	s.Builtins = slices.Compact(slices.Sorted(slices.Values(s.Builtins)))
-}
-
-// scanStamps finds the columns in "SET NEW.c = …".
-func (s *Statement) scanStamps(ts tokens) {
-	for i, t := range ts {
-		if t.isName() && Lower(t.text) == "new" && ts.at(i-1).is("set", ",") && ts.at(i+1).is(".") && ts.at(i+3).is("=", ":") {
-			s.Stamped = append(s.Stamped, ts[i+2].text)
-		}
-	}
-}
-
-// SplitTrigger returns the events and the body of SQLite's CREATE TRIGGER.
-func SplitTrigger(d Dialect, sql string) (Ops, string) {
-	head, body := lex(d, sql).tokens.until("begin")
-	_, event := head.until("insert", "update", "delete")
-	if len(body) == 0 || len(event) == 0 {
-		return AnyOp, sql
-	}
-	return OpNamed(event[0].text), sql[body[0].end:]
 }
 
 // OpNamed returns the Op of "INSERT", "UPDATE" or "DELETE", and AnyOp for other words.

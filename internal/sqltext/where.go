@@ -1,106 +1,116 @@
 package sqltext
 
-import "strconv"
+import "slices"
 
 // Condition is one of the terms that a WHERE clause joins with AND.
 type Condition struct {
 	SQL Fragment
-	// Columns is set if the term pins them by =, IN or IS NULL. Values then
-	// holds len(Columns) operands for each alternative.
+	// Columns is set if the term fixes them by =, IN, IS NULL, = ANY or a list of such joined
+	// by OR. Values then holds len(Columns) operands for each alternative.
 	Columns []string
 	Values  []Operand
-}
 
-// Operand is a value that a statement compares with or assigns.
-type Operand struct {
-	Kind OperandKind
-	// Param is the position of an Argument.
-	Param int
-	// Literal is the int64, string, bool or nil of a Literal.
-	Literal any
-}
-
-// OperandKind tells where an operand's value comes from.
-type OperandKind uint8
-
-// The kinds of operand.
-const (
-	Expression OperandKind = iota // anything else
-	Argument
-	Literal
-	Null
-	Default
-	// SameRow is NEW.c or OLD.c compared with the column c, in a trigger.
-	SameRow
-)
-
-// Value returns the value of an Argument or Literal, or else nil.
-func (o Operand) Value(args []any) any {
-	if o.Kind == Argument {
-		return args[o.Param]
-	}
-	return o.Literal
+	// Verbatim is set if "Columns IN (Values)" is not quite the same, and must not be sent in its
+	// place: it has a cast, an array, or IS NULL among its alternatives. Only a query has such conditions.
+	Verbatim bool
+	// Array is set if the only operand is an array, whose elements are the alternatives.
+	Array bool
 }
 
 // maxNesting bounds the parentheses that are looked through for conditions.
 const maxNesting = 32
 
-// conditions splits a WHERE clause into terms that must all hold.
-func (s source) conditions(ts tokens, depth int) []Condition {
+// terms splits a WHERE clause into terms that must all hold.
+func (s source) terms(ts tokens, depth int) []tokens {
 	if len(ts) == 0 {
 		return nil
 	}
-	terms, ok := s.terms(ts)
+	outer, ok := s.splitAtAnd(ts)
 	if !ok {
-		return []Condition{{SQL: s.fragment(ts)}}
+		return []tokens{ts}
 	}
-	var conditions []Condition
-	for _, term := range terms {
-		if inside, ok := term.unwrap(); ok && len(inside) > 0 && depth < maxNesting && !inside[0].is("select", "with") {
-			conditions = append(conditions, s.conditions(inside, depth+1)...)
-			continue
+	var terms []tokens
+	for _, term := range outer {
+		inside, isGroup := term.unwrap()
+		if isGroup && len(inside) > 0 && depth < maxNesting && !inside[0].is("select", "with") {
+			terms = append(terms, s.terms(inside, depth+1)...)
+		} else {
+			terms = append(terms, term)
 		}
-		c := Condition{SQL: s.fragment(term)}
-		c.Columns, c.Values = s.pin(term)
-		conditions = append(conditions, c)
 	}
-	return conditions
+	return terms
 }
 
-// terms cuts at each AND that joins terms. It fails if an operator binds more loosely.
-func (s source) terms(ts tokens) (terms []tokens, ok bool) {
-	start, betweens, cases, anyCase := 0, 0, 0, false
+// splitAtAnd cuts at each AND that joins terms. It fails if an operator binds more loosely.
+func (s source) splitAtAnd(ts tokens) (terms []tokens, ok bool) {
+	var start, openBetweens, openCases int
+	anyCase := false
 	for i := 0; i < len(ts); i = ts.after(i) {
 		switch t := ts[i]; {
-		case t.is("or", "xor"), t.is("|") && s.Server == MySQL, t.is("["):
+		case t.is(s.loose...):
 			return nil, false
 		case ts.at(i - 1).is("."):
 		case t.is("case"):
-			cases, anyCase = cases+1, true
-		case t.is("end") && cases > 0:
-			cases--
+			openCases++
+			anyCase = true
+		case t.is("end") && openCases > 0:
+			openCases--
 		case t.is("end") && anyCase:
 			return nil, false // one END was a column
-		case cases > 0:
+		case openCases > 0:
 		case t.is("between"):
-			betweens++
-		case t.is("and") && betweens > 0:
-			betweens--
+			openBetweens++
+		case t.is("and") && openBetweens > 0:
+			openBetweens--
+		case t.is("and") && i == start:
+			return nil, false
 		case t.is("and"):
-			if i == start {
-				return nil, false
-			}
-			terms, start = append(terms, ts[start:i]), i+1
+			terms = append(terms, ts[start:i])
+			start = i + 1
 		}
 	}
 	return append(terms, ts[start:]), start < len(ts)
 }
 
-// pin reads a term that fixes the value of some columns.
-func (s source) pin(term tokens) ([]string, []Operand) {
+func (s source) condition(term tokens) Condition {
+	c := s.alternatives(term, 0)
+	isNull := func(o Operand) bool { return o.Kind == Null }
+	c.Verbatim = c.Verbatim || slices.ContainsFunc(c.Values, func(o Operand) bool { return o.Cast != NoCast }) ||
+		len(c.Values) > 1 && slices.ContainsFunc(c.Values, isNull)
+	if c.Verbatim && !s.inQuery {
+		c = Condition{}
+	}
+	c.SQL = s.fragment(term)
+	return c
+}
+
+// alternatives reads comparisons of the same columns, joined by OR.
+func (s source) alternatives(term tokens, depth int) Condition {
+	if inside, ok := term.unwrap(); ok && depth < maxNesting {
+		return s.alternatives(inside, depth+1)
+	}
+	options := term.split("or")
+	if len(options) == 1 {
+		return s.comparison(term)
+	}
+	var all Condition
+	for i, option := range options {
+		c := s.alternatives(option, depth)
+		if c.Columns == nil || c.Array || c.Values[0].Kind == SameRow || i > 0 && !slices.Equal(c.Columns, all.Columns) {
+			return Condition{}
+		}
+		all.Columns = c.Columns
+		all.Values = append(all.Values, c.Values...)
+		all.Verbatim = all.Verbatim || c.Verbatim
+	}
+	return all
+}
+
+// comparison reads a term that fixes the value of some columns, or returns the zero Condition.
+func (s source) comparison(term tokens) Condition {
 	left, rest := term.until("=", "in", "is")
-	right := rest.from(1)
-	if _, isColumn := s.column(left); !isColumn && rest.at(0).is("=") {
+	operator, right := rest.at(0), rest.from(1)
+	if _, isColumn := s.column(left); !isColumn && operator.is("=") {
 		left, right = right, left
 	}
 	if inside, ok := left.unwrap(); ok {
@@ -108,69 +118,39 @@ func (s source) pin(term tokens) ([]string, []Operand) {
 	}
 	columns, ok := s.columns(left)
 	if !ok {
-		return nil, nil
+		return Condition{}
 	}
-	alternatives := []tokens{right}
-	switch list, isList := right.unwrap(); {
-	case rest.at(0).is("is") && len(columns) == 1 && len(right) == 1 && right[0].is("null"):
-		return columns, []Operand{{Kind: Null}}
-	case rest.at(0).is("in") && len(columns) == 1 && len(list) == 1 && list[0].is("null"):
-		return columns, []Operand{{Kind: Literal}} // GORM's empty list
-	case rest.at(0).is("in") && isList:
-		alternatives = list.split(",")
-	case !rest.at(0).is("="):
-		return nil, nil
-	case len(right) == 3 && right[0].is("new", "old") && right[1].is(".") && len(columns) == 1 && right[2].text == columns[0]:
-		return columns, []Operand{{Kind: SameRow}}
+	c := Condition{Columns: columns}
+	isSingle := len(columns) == 1
+	list, isList := right.unwrap()
+	switch {
+	case operator.is("is") && isSingle && len(right) == 1 && right[0].is("null"):
+		c.Values = []Operand{{Kind: Null}}
+		return c
+	case operator.is("in") && isSingle && isList && len(list) == 1 && list[0].is("null"):
+		c.Values = []Operand{{Kind: Literal}} // GORM's empty list
+		return c
+	case operator.is("in") && isList:
+		c.Values, _ = s.tuples(list.split(","), len(columns))
+	case !operator.is("="):
+	case isSingle && s.isTriggerRow(right, columns[0]):
+		c.Values = []Operand{{Kind: SameRow}}
+		return c
+	case isSingle && s.arrays && rest.at(1).is("any", "some"):
+		c.Values, c.Array = s.array(rest[2:])
+		c.Verbatim = true
+	default:
+		c.Values, _ = s.tuples([]tokens{right}, len(columns))
 	}
-	values, ok := tuples(alternatives, len(columns))
-	for _, value := range values {
-		ok = ok && (value.Kind == Argument || value.Kind == Literal)
+	isUnknown := func(o Operand) bool { return o.Kind != Argument && o.Kind != Literal }
+	if len(c.Values) == 0 || slices.ContainsFunc(c.Values, isUnknown) {
+		return Condition{}
 	}
-	if !ok {
-		return nil, nil
-	}
-	return columns, values
+	return c
 }
 
-// tuples reads rows of width operands each.
-func tuples(rows []tokens, width int) ([]Operand, bool) {
-	values := make([]Operand, 0, len(rows))
-	for _, row := range rows {
-		if inside, ok := row.unwrap(); ok {
-			row = inside
-		} else if width == 1 {
-			values = append(values, operand(row))
-			continue
-		}
-		items := row.split(",")
-		if len(items) != width {
-			return nil, false
-		}
-		for _, item := range items {
-			values = append(values, operand(item))
-		}
-	}
-	return values, true
-}
-
-func operand(ts tokens) Operand {
-	switch t := ts.at(0); {
-	case len(ts) != 1:
-	case t.kind == param:
-		return Operand{Kind: Argument, Param: int(t.n)}
-	case t.kind == text:
-		return Operand{Kind: Literal, Literal: t.text}
-	case t.is("true", "false"):
-		return Operand{Kind: Literal, Literal: t.is("true")}
-	case t.is("null"):
-		return Operand{Kind: Null}
-	case t.is("default"):
-		return Operand{Kind: Default}
-	case t.kind == number:
-		if n, err := strconv.ParseInt(t.text, 10, 64); err == nil {
-			return Operand{Kind: Literal, Literal: n}
-		}
-	}
-	return Operand{}
+// isTriggerRow reports whether ts is NEW.column or OLD.column.
+func (s source) isTriggerRow(ts tokens, column string) bool {
+	return len(ts) == 3 && ts[0].is("new", "old") && ts[1].is(".") && ts[2].text == column &&
+		ts[0].text != Lower(s.alias)
 }

@@ -45,9 +45,11 @@ func (l *lexer) parseWrite(ts tokens) *Write {
 	var from, rest tokens
 	switch {
 	case ts[0].is("insert"):
-		w.Op, w.OnConflict = Insert, ts.at(1).is("ignore") || ts.at(1).is("or") && ts.at(2).is("ignore")
+		w.Op = Insert
 		w.Ignore = ts.at(1).is("ignore")
-		if rest = ts[1:].skip("or", "ignore"); !rest.at(0).is("into") {
+		w.OnConflict = w.Ignore || ts.at(1).is("or") && ts.at(2).is("ignore")
+		rest = ts[1:].skip("or", "ignore")
+		if !rest.at(0).is("into") {
 			return nil
 		}
 		from, rest = rest[1:].until("(", "values", "value", "default", "select", "set", "with")
@@ -58,25 +60,34 @@ func (l *lexer) parseWrite(ts tokens) *Write {
 		w.Op = Delete
 		from, rest = ts[2:].until(writeClauses...)
 	}
+	from = l.withoutIndexHints(from)
 	s, ok := l.source(from)
 	if !ok || l.odd || from.has("partition") {
 		return nil
 	}
-	w.Table, w.From, w.Alias = s.table, l.fragment(from), s.alias
+	w.Table = s.table
+	w.From = l.fragment(from)
+	w.Alias = s.alias
 	rest, returning := rest.until("returning")
-	if w.Returning = len(returning) > 0; l.Server == MySQL && returning.has("or", "xor", "|") {
-		return nil // it may be a column, in the middle of the WHERE
+	w.Returning = len(returning) > 0
+	if l.returningIsName && (returning.has(l.loose...) || returning.has("=", "where")) {
+		return nil // it may be a column, in the middle of the statement
 	}
-	if w.Op == Insert && w.readInsert(s, rest) || w.Op != Insert && w.readChange(s, rest) {
-		return w
+	read := w.readChange
+	if w.Op == Insert {
+		read = w.readInsert
 	}
-	return nil
+	if understood := read(s, rest); !understood {
+		return nil
+	}
+	return w
 }
 
 func (w *Write) readChange(s source, ts tokens) bool {
 	if w.Op == Update {
 		var assignments tokens
-		if assignments, ts = ts.from(1).until(writeClauses...); !w.readAssignments(s, assignments) {
+		assignments, ts = ts.from(1).until(writeClauses...)
+		if understood := w.readAssignments(s, assignments); !understood {
 			return false
 		}
 	}
@@ -86,9 +97,11 @@ func (w *Write) readChange(s source, ts tokens) bool {
 	if len(joined) > 0 {
 		// Bare columns may be another table's, so nothing is pinned.
 		w.Where = []Condition{{}}
-		return s.Server != MySQL
+		return !s.writesJoins
 	}
-	w.Where = s.conditions(where.from(1), 0)
+	for _, term := range s.terms(where.from(1), 0) {
+		w.Where = append(w.Where, s.condition(term))
+	}
 	// PostgreSQL may need an argument's other use to tell its type.
 	w.Repeatable = s.whyUnstable(where) == Accepted && s.placeholders == s.params
 	return !where.at(1).is("current")
@@ -105,7 +118,7 @@ func (w *Write) readInsert(s source, ts tokens) bool {
 	}
 	if rows.at(0).is("values", "value") && len(w.Columns) > 0 {
 		rows, _ = rows[1:].until("as")
-		w.Values, _ = tuples(rows.split(","), len(w.Columns))
+		w.Values, _ = s.tuples(rows.split(","), len(w.Columns))
 	}
 	if len(conflict) == 0 {
 		return true
@@ -130,7 +143,7 @@ func (w *Write) readAssignments(s source, ts tokens) bool {
 			left = inside
 		}
 		columns, ok := s.columns(left)
-		if !ok {
+		if !ok || left.has(".") && !s.qualifiedTargets {
 			return false
 		}
 		if value := operand(right.from(1)); w.Op == Update && len(columns) == 1 && value.Kind == Argument {
@@ -138,8 +151,9 @@ func (w *Write) readAssignments(s source, ts tokens) bool {
 		} else {
 			delete(w.Given, columns[0])
 		}
-		// "id = id" is how MySQL spells DO NOTHING.
-		if same, ok := s.column(right.from(1)); !ok || same != columns[0] || s.Server != MySQL || w.Op != Insert {
+		given, isColumn := s.column(right.from(1))
+		doesNothing := s.selfAssignIsNoOp && w.Op == Insert && isColumn && given == columns[0]
+		if !doesNothing {
 			w.Assigned = append(w.Assigned, columns...)
 		}
 	}
