@@ -17,7 +17,8 @@ import (
 type timeKind uint8
 
 const (
-	maybeTime timeKind = iota
+	noValue timeKind = iota // a keyword
+	maybeTime
 	timeless
 	// dated values convert to other times without the clock.
 	dated
@@ -27,7 +28,7 @@ const (
 // expression is a part of a query whose values meet no others: a selected item, a condition or a sort key.
 type expression struct {
 	// names may be columns, and parsed are those that are converted to times.
-	names, parsed []Mention
+	names, parsed []string
 	params        []int
 	// saysNow is set by a string that may mean the present, and hasTime by a function or type of time.
 	saysNow, hasTime bool
@@ -38,11 +39,11 @@ func (q *Select) addExpression(l *lexer, ts tokens) {
 	for i, t := range ts {
 		e.saysNow = e.saysNow || t.kind == opaque || t.kind == text && IsRelativeTime(t.text)
 		e.hasTime = e.hasTime || l.timeWords.holds(t)
-		if l.mayBeColumn(ts, i) {
-			e.names = append(e.names, Mention{Name: t.text, Optional: l.keywords.holds(t)})
+		if l.mayBeColumn(ts, i) && !ts.at(i-1).is("as") {
+			e.names = append(e.names, t.text)
 		}
 		if operand, found := l.parsedAsTime(ts, i); found && operand.isDottedName() {
-			e.parsed = append(e.parsed, Mention{Name: operand[len(operand)-1].text})
+			e.parsed = append(e.parsed, operand[len(operand)-1].text)
 		}
 	}
 	q.expressions = append(q.expressions, e)
@@ -58,31 +59,48 @@ func (l *lexer) parsesUnknownText(ts tokens, i int) bool {
 // it still does when one of timeParams is a string for which [IsRelativeTime] holds.
 // typeOf returns the type of a column in lower case, as the server's catalog names it.
 func (q *Select) ReadsClock(typeOf func(column string) (string, bool)) (reads bool, timeParams []int) {
-	kindOf := func(m Mention) timeKind {
-		columnType, _ := typeOf(m.Name)
-		return q.clock.timeKindOf(columnType)
-	}
-	isKeyword := func(m Mention) bool {
-		_, isColumn := typeOf(m.Name)
-		return m.Optional && !isColumn
-	}
+	kinds := q.timeKinds(typeOf)
 	for _, e := range q.expressions {
+		var total int
 		count := map[timeKind]int{}
-		names := slices.DeleteFunc(slices.Clone(e.names), isKeyword)
-		for _, name := range names {
-			count[kindOf(name)]++
+		for _, name := range e.names {
+			if kind := kinds[name]; kind != noValue {
+				count[kind]++
+				total++
+			}
 		}
-		guesses := q.clock.guessesTimes && (e.hasTime || count[timeless] < len(names))
+		guesses := q.clock.guessesTimes && (e.hasTime || count[timeless] < total)
 		switch {
 		case guesses && e.saysNow,
-			slices.ContainsFunc(e.parsed, func(m Mention) bool { return kindOf(m) != dated }),
-			count[timeOfDay] > 0 && (e.hasTime || count[timeOfDay] < len(names)):
+			slices.ContainsFunc(e.parsed, func(name string) bool { return kinds[name] != dated }),
+			count[timeOfDay] > 0 && (e.hasTime || count[timeOfDay] < total):
 			return true, nil
 		case guesses:
 			timeParams = append(timeParams, e.params...)
 		}
 	}
 	return false, timeParams
+}
+
+// timeKinds returns the kind of each column and alias that the query names.
+func (q *Select) timeKinds(typeOf func(column string) (string, bool)) map[string]timeKind {
+	kinds := map[string]timeKind{}
+	aliasKind := maybeTime
+	for _, m := range q.Names {
+		columnType, isColumn := typeOf(m.Name)
+		if isColumn {
+			kinds[m.Name] = q.clock.timeKindOf(columnType)
+		}
+		if m.Selected && kinds[m.Name] == timeOfDay {
+			aliasKind = timeOfDay
+		}
+	}
+	for alias := range q.aliases {
+		if kinds[alias] == noValue || aliasKind == timeOfDay {
+			kinds[alias] = aliasKind
+		}
+	}
+	return kinds
 }
 
 // IsRelativeTime reports whether PostgreSQL could read value as a time that

@@ -41,6 +41,7 @@ type Select struct {
 
 	clock       *clockRules
 	expressions []expression
+	aliases     words
 }
 
 // IsCut reports whether a Plain query may leave out rows that pass its WHERE.
@@ -140,17 +141,17 @@ func (l *lexer) whyNotSimple(list, from, rest tokens) Decline {
 }
 
 func (q *Select) readNames(l *lexer, list, rest tokens) {
-	aliases := map[string]bool{}
+	q.aliases = words{}
 	if on, items, ok := list.from(2).group(); ok && list[0].is("distinct") && list[1].is("on") {
-		q.mention(l, on, true, aliases)
+		q.mention(l, on, true)
 		list = items
 	}
-	q.mention(l, list, true, aliases)
-	q.mention(l, rest, false, aliases)
+	q.mention(l, list, true)
+	q.mention(l, rest, false)
 }
 
-// mention records the names in ts, and adds those that it defines to aliases.
-func (q *Select) mention(l *lexer, ts tokens, selected bool, aliases map[string]bool) {
+// mention records the names in ts, and the aliases that it defines.
+func (q *Select) mention(l *lexer, ts tokens, selected bool) {
 	seen := map[Mention]bool{}
 	for i, t := range ts {
 		before, next := ts.at(i-1), ts.at(i+1)
@@ -159,10 +160,10 @@ func (q *Select) mention(l *lexer, ts tokens, selected bool, aliases map[string]
 			q.Star = q.Star || selected && (before.kind == end || before.is(",", ".", "distinct", "all"))
 		case !l.mayBeColumn(ts, i):
 		case selected && (before.is("as") || l.endsOperand(before)) && (next.kind == end || next.is(",")):
-			aliases[t.text] = true
+			q.aliases[t.text] = true
 		default:
 			// PostgreSQL reads "t.f" as f(t) if there is no such column.
-			optional := !before.is(".") && (l.keywords.holds(t) || !selected && aliases[t.text])
+			optional := !before.is(".") && (l.keywords.holds(t) || !selected && q.aliases[t.text])
 			m := Mention{Name: t.text, Selected: selected, Optional: optional}
 			if !seen[m] {
 				seen[m] = true

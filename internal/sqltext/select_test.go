@@ -32,7 +32,31 @@ func TestReadsAreDeclinedWithTheReason(t *testing.T) {
 		{all, "SELECT 1", "unrecognised"},
 		{all, "SELECT * FROM t WHERE", "unrecognised"},
 		{all, "SELECT * FROM t; SELECT * FROM u", "no read"},
-		{on(postgres), "SELECT * FROM t WHERE a > 'yesterday 10:00'", "volatile"},
+		{on(postgres), "SELECT delete, update, lock FROM t WHERE id = 1 AND lock AND insert", "plain"},
+		{on(postgres), "SELECT to_char(a, 'YYYY'), string_agg(b, ',' ORDER BY b), array_agg(c) FROM t", "computed"},
+		{on(postgres), "SELECT count(*) FILTER (WHERE a LIKE ('x')), a::numeric(5, 2) FROM t", "computed"},
+		{on(postgres), "SELECT * FROM t WHERE a->>'k' = 'v' AND a @> $1 AND a ?| ARRAY['k'] AND b=-1", "plain"},
+		{on(postgres), "SELECT * FROM t WHERE a <=> 1", "volatile"},
+		{on(postgres), "SELECT a::regclass FROM t", "volatile"},
+		{on(postgres), "SELECT CAST(a AS s.text) FROM t", "volatile"},
+		{on(postgres), "SELECT ('no' || 'w')::date FROM t", "volatile"},
+		{on(postgres), "SELECT lastval() FROM t", "volatile"},
+		{on(mysql), "SELECT * FROM t x USE INDEX (i) FORCE KEY FOR ORDER BY (i, j) WHERE x.id = 1", "plain"},
+		{on(mysql), "SELECT * FROM t IGNORE INDEX (i) JOIN u", "other tables"},
+		{on(mysql), "SELECT * FROM t USE INDEX (i) FOR UPDATE", "locking"},
+		{on(mysql), "SELECT DATE_FORMAT(a, '%Y'), GROUP_CONCAT(b ORDER BY b SEPARATOR ',') FROM t", "computed"},
+		{on(mysql), "SELECT * FROM t WHERE a->>'$.k' = 'v' AND 1 MEMBER OF (a)", "plain"},
+		{on(mysql), "SELECT SQL_CALC_FOUND_ROWS * FROM t", "volatile"},
+		{on(mysql), "SELECT unix_timestamp() FROM t", "volatile"},
+		{on(mysql), "SELECT TIMESTAMP(TIME '10:00') FROM t", "volatile"},
+		{on(mysql), "SELECT TIMESTAMP({t '10:00'}) FROM t", "volatile"},
+		{on(mysql), "SELECT TIMESTAMP(CAST(a AS TIME)) FROM t", "volatile"},
+		{on(mysql), "SELECT /*+ SET_VAR(sql_select_limit = 1) */ * FROM t", "unrecognised"},
+		{on(sqlite), "SELECT replace, merge FROM t INDEXED BY i WHERE id = 1", "plain"},
+		{on(sqlite), "SELECT strftime('%Y', t.a, '+1 day'), total(b) FROM t NOT INDEXED", "computed"},
+		{on(sqlite), "SELECT strftime('%Y') FROM t", "volatile"},
+		{on(sqlite), "SELECT date('now') FROM t", "volatile"},
+		{on(sqlite), "SELECT date(a, 'localtime') FROM t", "volatile"},
 		{on(postgres), "SELECT * FROM t WHERE a = user", "volatile"},
 		{on(postgres), "SELECT * FROM t TABLESAMPLE system (1)", "unrecognised"},
 		{on(postgres), "SELECT * FROM t WHERE id = $2000000000", "unrecognised"},
@@ -90,6 +114,13 @@ var conditionForms = []example{
 	{all, "id IN (NULL)", "[id]=[<nil>]"},
 	{all, "id NOT IN (NULL)", ""},
 	{all, "u.id = 1", ""},
+	{all, "id = 1 OR (t.id IN (2, 3) OR 4 = id)", "[id]=[1 2 3 4]"},
+	{all, "(id = 1 OR id = 2) AND a = 3", "[id]=[1 2] [a]=[3]"},
+	{all, "id = 1 OR id = 2 AND a = 3", ""},
+	{all, "id = 1 OR a = 2", ""},
+	{all, "NOT (id = 1 OR id = 2)", ""},
+	{all, "CASE WHEN id = 1 OR id = 2 OR id = 3 THEN 0 ELSE 1 END", ""},
+	{on(postgres), "a[1] = 2 AND id = 1 AND b = ARRAY[c AND a = 1 AND c]", "[id]=[1]"},
 	{all, "a = 'x' COLLATE nocase", ""},
 	{all, "CASE WHEN a AND id = 1 AND b THEN 0 ELSE 1 END = 1", ""},
 	{on(postgres), "b = $2 AND A = $1", "[b]=[second] [a]=[first]"},
@@ -112,6 +143,62 @@ func TestOnlyTermsThatMustHoldPinColumns(t *testing.T) {
 	})
 }
 
+var verbatimForms = []example{
+	{all, "id = 1 OR id IS NULL", "[id]=[1 <nil>]"},
+	{all, "id = CAST(1 AS integer)", "[id]=[1] to integer"},
+	{all, "id = CAST(1 AS char)", ""},
+	{all, "id = CAST(1 AS integer) + 1", ""},
+	{all, "CAST(id AS integer) = 1", ""},
+	{on(postgres), "id IN ($1::bigint, $2::bigint)", "[id]=[first second] to integer"},
+	{on(postgres), "a = $1::varchar", "[a]=[first] to text"},
+	{on(postgres), "a = $1::varchar(3)", ""},
+	{on(postgres), "id = $1::bool::int", ""},
+	{on(postgres), "id = ANY($1)", "[id]=[first] array"},
+	{on(postgres), "id = ANY($1::uuid[])", "[id]=[first] array to uuid"},
+	{on(postgres), "id = SOME(ARRAY[1, 2]::int[])", "[id]=[1 2] to integer"},
+	{on(postgres), "id = ANY(ARRAY[1, a])", ""},
+	{on(postgres), "id = ANY(ARRAY[1] || a)", ""},
+	{on(postgres), "id = ANY($1) IS FALSE", ""},
+	{on(postgres), "id = ANY($1) OR id = 1", ""},
+	{on(postgres), "id <> ANY($1)", ""},
+	{on(postgres), "id = ALL($1)", ""},
+	{on(postgres), "$1 = ANY(a)", ""},
+	{on(mysql), "id = CAST(? AS UNSIGNED INTEGER)", "[id]=[first] to integer"},
+}
+
+func TestCastsAndArraysFixColumnsVerbatim(t *testing.T) {
+	check(t, verbatimForms, func(d sqltext.Dialect, where string) string {
+		c := sqltext.Parse(d, "SELECT * FROM t WHERE "+where).Select.Where[0]
+		require.Equal(t, c.Columns != nil, c.Verbatim, where)
+		require.Empty(t, pins(sqltext.Parse(d, "DELETE FROM t WHERE "+where).Write.Where))
+		if c.Columns == nil {
+			return ""
+		}
+		description := pins([]sqltext.Condition{c})
+		if c.Array {
+			description += " array"
+		}
+		return description + []string{"", " to integer", " to text", " to uuid"}[c.Values[0].Cast]
+	})
+}
+
+func TestArrayElements(t *testing.T) {
+	for array, want := range map[string][]any{
+		`{}`:                         nil,
+		`{1,-2}`:                     {"1", "-2"},
+		`{null,"NULL","","a\"\\,}"}`: {nil, "NULL", "", `a"\,}`},
+	} {
+		got, ok := sqltext.ArrayElements(array)
+		require.True(t, ok, array)
+		require.Equal(t, want, got)
+	}
+	malformed := []string{``, `1`, `{`, `{1`, `{1,}`, `{1}x`, `{{1}}`, `{1, 2}`, `{"a}`, `{"a\}`, `[0:0]={1}`}
+	for _, array := range malformed {
+		_, ok := sqltext.ArrayElements(array)
+		require.False(t, ok, array)
+	}
+}
+
 func TestWritesAreTakenApart(t *testing.T) {
 	check(t, []example{
 		{all, "UPDATE t x SET a = 1, b = f(1, 2) WHERE x.id = 1", "sets [a b] where [id]=[1] repeatable"},
@@ -121,12 +208,18 @@ func TestWritesAreTakenApart(t *testing.T) {
 		{all, "INSERT INTO t (a, b) VALUES (1, NULL), (DEFAULT, f())", "4 values"},
 		{all, "INSERT INTO t (a) SELECT a FROM u JOIN v ON b = c", ""},
 		{on(postgres, sqlite), "UPDATE t SET (a, b) = (1, 2) FROM u WHERE id = 1", "sets [a b]"},
-		{on(postgres, sqlite), "INSERT INTO t (a) VALUES (1) ON CONFLICT (a) DO UPDATE SET b = 1 WHERE c", "sets [b] 1 values conflict [a]"},
+		{on(postgres, sqlite), "INSERT INTO t (a) VALUES (1) ON CONFLICT (a) DO UPDATE SET b = 1 WHERE c",
+			"sets [b] 1 values conflict [a]"},
 		{on(postgres), "UPDATE t SET a = $1 WHERE $1 IS NULL", "sets [a]"},
 		{on(postgres), "DELETE FROM t WHERE CURRENT OF c", "not simple"},
 		{on(mysql), "INSERT IGNORE INTO t (a) VALUES (1)", "1 values conflict []"},
 		{on(mysql), "DELETE FROM t WHERE id = 1 AND a < returning OR b", "not simple"},
-		{on(sqlite), "INSERT INTO t VALUES (1) ON CONFLICT (a) DO NOTHING ON CONFLICT DO UPDATE SET b = 1", "not simple"},
+		{on(sqlite), "INSERT INTO t VALUES (1) ON CONFLICT (a) DO NOTHING ON CONFLICT DO UPDATE SET b = 1",
+			"not simple"},
+		{on(mysql), "UPDATE t SET a = returning, b = 2", "not simple"},
+		{on(mysql), "UPDATE t USE INDEX (i, j) SET t.a = 1 WHERE id = 1", "sets [a] where [id]=[1] repeatable"},
+		{on(postgres), "UPDATE t SET t.field = 1", "not simple"},
+		{on(postgres), "DELETE FROM t WHERE id = ANY($1) AND a = $2::int AND (b = 1 OR b IS NULL)", "repeatable"},
 	}, func(d sqltext.Dialect, sql string) string {
 		w := sqltext.Parse(d, sql).Write
 		if w == nil {

@@ -16,6 +16,9 @@ func TestHugeTextsCostInProportion(t *testing.T) {
 	for name, c := range map[string]struct{ head, open, middle, shut, want string }{
 		"list":            {"SELECT * FROM t WHERE id IN (", "1234567,", "1)", "", ""},
 		"terms":           {"SELECT * FROM t WHERE ", "abc = 123 AND ", "b", "", ""},
+		"alternatives":    {"SELECT * FROM t WHERE ", "abc = 123 OR ", "abc = 1", "", ""},
+		"casts":           {"SELECT ", "CAST( ", "b", " AS char)", ""},
+		"queries":         {"SELECT ", "(SELECT ", "b", ")", ""},
 		"nesting":         {"DELETE FROM t WHERE ", "(abc = 1 AND ", "b", ")", "t:D"},
 		"parentheses":     {"SELECT * FROM t WHERE ", "(   ", "b", "   )", ""},
 		"unclosed":        {"SELECT ", "(      ", "", "", "*"},

@@ -9,6 +9,8 @@ const (
 	byteOrderMark       = "\ufeff"
 )
 
+var sqliteCasts = map[string]Cast{"bigint": ToInteger, "int": ToInteger, "integer": ToInteger, "text": ToText}
+
 var sqlite = traits{
 	lexicon: lexicon{
 		comment:     sqliteComment,
@@ -21,7 +23,7 @@ var sqlite = traits{
 		indexHint:          sqliteIndexHint,
 		afterWhere:         []string{"group", "having", "order", "limit"},
 		loose:              []string{"or"},
-		exactCasts:         map[string]Cast{"bigint": ToInteger, "int": ToInteger, "integer": ToInteger, "text": ToText},
+		exactCasts:         sqliteCasts,
 		stringsAsNames:     true,
 		caselessAliases:    true,
 		inTakesTable:       true,

@@ -96,7 +96,8 @@ func (s source) alternatives(term tokens, depth int) Condition {
 	var all Condition
 	for i, option := range options {
 		c := s.alternatives(option, depth)
-		if c.Columns == nil || c.Array || c.Values[0].Kind == SameRow || i > 0 && !slices.Equal(c.Columns, all.Columns) {
+		fixesValues := c.Columns != nil && !c.Array && c.Values[0].Kind != SameRow
+		if !fixesValues || i > 0 && !slices.Equal(c.Columns, all.Columns) {
 			return Condition{}
 		}
 		all.Columns = c.Columns

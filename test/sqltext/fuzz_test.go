@@ -29,7 +29,9 @@ func FuzzWritesAreSeen(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		s := sqltext.Parse(sqltext.Dialect{Server: sqltext.SQLite}, text)
+		dialect := sqltext.Dialect{Server: sqltext.SQLite}
+		bare, _ := sqltext.SplitComments(dialect, text)
+		s := sqltext.Parse(dialect, bare)
 		if s.Anything || s.Temporary != nil || unsafeToRun.MatchString(text) {
 			return
 		}
@@ -39,16 +41,19 @@ func FuzzWritesAreSeen(f *testing.F) {
 		conn, err := db.Conn(t.Context())
 		require.NoError(t, err)
 		defer conn.Close()
-		_, err = conn.ExecContext(t.Context(), `CREATE TABLE t (id INTEGER PRIMARY KEY, a, b, offset); CREATE TABLE u (a); CREATE TABLE history (a);
+		_, err = conn.ExecContext(t.Context(), `CREATE TABLE t (id INTEGER PRIMARY KEY, a, b, offset);
+			CREATE INDEX i ON t (a); CREATE TABLE u (a); CREATE TABLE history (a);
 			INSERT INTO t VALUES (1, 1, 0, 2), (2, 0, 2, 1), (3, 'x', NULL, 0); INSERT INTO u VALUES (1)`)
 		require.NoError(t, err)
 		contents := func(from string) (rows string) {
-			_ = conn.QueryRowContext(t.Context(), "SELECT group_concat(rowid || quote(a)"+from).Scan(&rows) // it may be dropped
+			// The table may be dropped.
+			_ = conn.QueryRowContext(t.Context(), "SELECT group_concat(rowid || quote(a)"+from).Scan(&rows)
 			return rows
 		}
 		spared := map[string]string{}
 		for _, table := range []string{"t", "u", "history"} {
-			if !slices.ContainsFunc(s.Targets, func(target sqltext.Target) bool { return strings.EqualFold(target.Name.Table, table) }) {
+			isTable := func(target sqltext.Target) bool { return strings.EqualFold(target.Name.Table, table) }
+			if !slices.ContainsFunc(s.Targets, isTable) {
 				spared[") FROM main."+table] = ""
 			}
 		}
