@@ -1,19 +1,6 @@
 package kasket
 
-import (
-	"cmp"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
-	"sync/atomic"
-
-	"github.com/maypok86/otter/v2"
-	"gorm.io/gorm/schema"
-
-	"github.com/kasket-go/kasket/internal/reason"
-	"github.com/kasket-go/kasket/internal/sqltext"
-)
+import "fmt"
 
 // Advice is one shape of query that has bypassed the cache.
 type Advice struct {
@@ -41,69 +28,8 @@ func (a Advice) String() string {
 // the most frequent first. It follows 256 shapes, and forgets rare ones to make room.
 func (c *Cache) Advice() []Advice {
 	var all []Advice
-	for counted := range c.monitor.advisor.shapes.Values() {
-		advice := counted.Advice
-		advice.Count = counted.count.Load()
-		all = append(all, advice)
+	for _, advice := range c.monitor.Advice() {
+		all = append(all, Advice(advice))
 	}
-	slices.SortFunc(all, func(a, b Advice) int { return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Query, b.Query)) })
 	return all
-}
-
-type advisor struct {
-	shapes *otter.Cache[shapeKey, *countedAdvice]
-}
-
-type shapeKey struct{ shape, reason string }
-
-type countedAdvice struct {
-	Advice
-	count atomic.Int64
-}
-
-func newAdvisor() *advisor {
-	const shapesFollowed = 256
-	return &advisor{otter.Must(&otter.Options[shapeKey, *countedAdvice]{MaximumSize: shapesFollowed, Executor: inline})}
-}
-
-func (a *advisor) count(r *read) {
-	if !reason.Lasts(r.Reason) {
-		return
-	}
-	key := shapeKey{r.statement.Shape, r.Reason}
-	counted, ok := a.shapes.GetIfPresent(key)
-	if !ok {
-		counted = &countedAdvice{Advice: Advice{Query: key.shape, Table: r.plan.tally.table, Reason: r.Reason}}
-		if q := r.statement.Select; r.Reason == reason.Undeclared || r.Reason == reason.NoIndex {
-			counted.Declaration = suggest(q, modelOf(r.db.Statement, q))
-		}
-		counted, _ = a.shapes.SetIfAbsent(key, counted)
-	}
-	counted.count.Add(1)
-}
-
-// suggest returns a declaration with an index on the columns that the query pins.
-func suggest(q *sqltext.Select, model *schema.Schema) string {
-	declaration := fmt.Sprintf("kasket.Table(%q)", q.Table)
-	var pinned, key []string
-	if model != nil && model.ModelType.Name() != "" {
-		declaration, key = fmt.Sprintf("kasket.Model(&%s{})", model.ModelType.Name()), model.PrimaryFieldDBNames
-	}
-	for _, c := range q.Where {
-		for _, column := range c.Columns {
-			if c.Values[0].Kind != sqltext.Null && !slices.Contains(pinned, column) {
-				pinned = append(pinned, column)
-			}
-		}
-	}
-	switch {
-	case len(pinned) == 0:
-		return declaration + ".WholeTable() // if the table is small and rarely written"
-	case len(key) > 0 && !slices.ContainsFunc(key, func(column string) bool { return !slices.Contains(pinned, column) }):
-		return declaration
-	}
-	for i, column := range pinned {
-		pinned[i] = strconv.Quote(column)
-	}
-	return declaration + ".HasKasketOn(" + strings.Join(pinned, ", ") + ")"
 }

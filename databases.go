@@ -10,14 +10,20 @@ import (
 	"sync"
 	"time"
 
-	"github.com/maypok86/otter/v2"
 	"gorm.io/gorm"
-	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/commit"
-	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/declare"
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/read"
+	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/source"
+	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/warm"
 )
 
 // reattachInterval spaces out attempts on a pool that cannot be attached, such as a replica.
@@ -26,14 +32,7 @@ const reattachInterval = 5 * time.Second
 // database is one database that the application reaches. Under dbresolver there may be several.
 type database struct {
 	*commit.Database
-	reader *query.Reader
-	// tables holds nil for a table that nothing declares.
-	tables *otter.Cache[tableUse, *query.Table]
-}
-
-type tableUse struct {
-	table *catalog.Table
-	model *schema.Schema
+	reads *databaseReads
 }
 
 // databases finds the database behind each pool.
@@ -85,34 +84,27 @@ func (c *Cache) attach(ctx context.Context, pool gorm.ConnPool) (*database, erro
 			return d, nil // another pool to the same place
 		}
 	}
-	if err := c.checkTables(ctx, pool, cat); err != nil {
+	driver, err := read.SampleDriver(ctx, pool, cat.Server)
+	if err != nil {
 		return nil, err
 	}
 	s, err := source.Open(ctx, &c.sources, pool, cat)
 	if err != nil {
 		return nil, err
 	}
-	const tablesRemembered = 10_000
-	d := &database{tables: otter.Must(&otter.Options[tableUse, *query.Table]{MaximumSize: tablesRemembered, Executor: inline})}
+	d := new(database)
 	d.Database = commit.New(s, commit.Hooks{
 		CanReturn:   slices.Contains(c.root.Callback().Update().Clauses, "RETURNING"),
-		Invalidated: c.monitor.invalidated,
-		Committed:   c.writeThrough(d),
-		Declared: func(t *catalog.Table, model *schema.Schema) []string {
-			return c.table(d, t, model).IndexNames()
-		},
+		Invalidated: c.monitor.Invalidated,
+		Committed:   func(ctx context.Context, changes change.Set) { c.writeThrough(ctx, d.reads.warmer, changes) },
+		Declared:    c.reads.config.Declarations.IndexNames,
 	})
-	if d.reader, err = query.NewReader(ctx, s, version, c.config.MaxCollectionSize); err != nil {
-		return nil, errors.Join(err, s.Close(ctx))
-	}
+	d.reads = c.reads.of(readAdapter{d.Database}, driver)
 	c.attachedMu.Lock()
 	defer c.attachedMu.Unlock()
 	c.attached = append(c.attached, d)
 	return d, nil
 }
-
-// inline keeps otter from starting goroutines.
-func inline(task func()) { task() }
 
 // databaseOf returns the database behind a pool, a connection or a transaction.
 func (c *Cache) databaseOf(ctx context.Context, pool gorm.ConnPool) (*database, error) {
@@ -148,19 +140,132 @@ func (c *Cache) attachOnce(ctx context.Context, a *attachment, pool *sql.DB) (*d
 	return a.database, a.err
 }
 
-// table returns how a table is cached when it is used through a model, or nil.
-func (c *Cache) table(d *database, t *catalog.Table, model *schema.Schema) *query.Table {
-	use := tableUse{t, model}
-	bound, ok := d.tables.GetIfPresent(use)
-	if !ok {
-		policy, err := c.policy(t, model)
-		if err != nil {
-			c.monitor.misdeclared(d.RowName(t.Name), err)
-		}
-		if policy != nil {
-			bound = d.reader.Bind(d.Catalog(), t, policy)
-		}
-		d.tables.Set(use, bound)
+// readable returns where a handle's read of a table may use the cache, or why it may not. Fetch names no table.
+func (c *Cache) readable(ctx context.Context, db *gorm.DB, table sqltext.Name, began clock.Instant) (access, *reason.Reason) {
+	d, pool, why := c.readDatabaseOf(ctx, db)
+	if why != nil {
+		return access{}, why
 	}
-	return bound
+	cat, _, why := readAdapter{d.Database}.Enter(ctx, table, began)
+	return access{reads: d.reads, catalog: cat, primary: pool}, why
+}
+
+func (c *Cache) readDatabaseOf(ctx context.Context, db *gorm.DB) (*database, gorm.ConnPool, *reason.Reason) {
+	switch commit.Base(db.Statement.ConnPool).(type) {
+	case gorm.TxCommitter:
+		return nil, nil, reason.Transaction
+	case *sql.Conn, *tap:
+		return nil, nil, reason.Connection
+	}
+	if !c.running.Load() {
+		return nil, nil, reason.Closed
+	}
+	pool := c.primary(db)
+	d, err := c.databaseOf(ctx, pool)
+	if err != nil {
+		return nil, nil, reason.Unavailable
+	}
+	return d, pool, nil
+}
+
+// warmerOf returns the Warmer of the database that has a declared table.
+func (c *Cache) warmerOf(ctx context.Context, declared *declare.Declared) (*warm.Warmer, *reason.Reason) {
+	d, _, why := c.readDatabaseOf(ctx, c.reads.models.Blank(ctx, declared.Schema).Table(declared.Name.String()))
+	if why != nil {
+		return nil, why
+	}
+	return d.reads.warmer, nil
+}
+
+// watchDeclarations logs what is declared but never comes to exist.
+func (c *Cache) watchDeclarations(ctx context.Context) {
+	known := func(name sqltext.Name) (*catalog.Table, *reason.Reason) {
+		return resolved(c.main.Catalog().Resolve(ctx, nil, name))
+	}
+	current := func(d *declare.Declared) declare.Resolver { return c.resolverFor(ctx, d) }
+	if c.main.Catalog().Transient {
+		// Another connection would open another in-memory database.
+		current = func(*declare.Declared) declare.Resolver { return known }
+	}
+	c.reads.config.Declarations.Watch(ctx, known, current)
+}
+
+// readAdapter is a database as the read side sees it.
+type readAdapter struct{ d *commit.Database }
+
+func (a readAdapter) Enter(ctx context.Context, table sqltext.Name, began clock.Instant) (*catalog.Catalog, gorm.ConnPool, *reason.Reason) {
+	switch d := a.d; {
+	case ctx.Err() != nil:
+		return nil, nil, reason.Unavailable
+	case d.InTransaction():
+		return nil, nil, reason.Transaction
+	case d.Diverged():
+		return nil, nil, reason.Session
+	case d.Ready(ctx, nil, began, source.Current) != nil || d.CatalogExpired(began):
+		return nil, nil, reason.Unavailable
+	case d.IsHidden(table):
+		return nil, nil, reason.Session
+	}
+	return a.d.Catalog(), a.d.Pool, nil
+}
+
+func (a readAdapter) Resolve(ctx context.Context, cat *catalog.Catalog, name sqltext.Name) (*catalog.Table, *reason.Reason) {
+	t, why := resolved(cat.Resolve(ctx, a.d.Pool, name))
+	if why == nil && a.d.Foreign(t.Name.Schema) != nil {
+		return nil, reason.Unsuitable("its schema has a control table of its own")
+	}
+	return t, why
+}
+
+func resolved(t *catalog.Table, err error) (*catalog.Table, *reason.Reason) {
+	switch {
+	case err != nil:
+		return nil, reason.Unavailable
+	case t == nil:
+		return nil, reason.NoTable
+	}
+	return t, nil
+}
+
+func (a readAdapter) RowName(table sqltext.Name) string { return a.d.RowName(table) }
+func (a readAdapter) Space(rowName string) guard.Space  { return a.d.Space(rowName) }
+func (a readAdapter) MayFill() bool                     { return !a.d.Diverged() && !a.d.InTransaction() }
+
+func (a readAdapter) Admit(ctx context.Context, claim *read.Claim, began clock.Instant) (read.Grant, *reason.Reason, error) {
+	row, why, err := a.d.Admit(ctx, (*source.Claim)(claim), began)
+	if row == nil {
+		return read.Grant{}, why, err
+	}
+	return read.Grant{Epoch: row.Epoch, Owner: row.Owner}, nil, nil
+}
+
+func (a readAdapter) Serves(owner, storeID string) bool {
+	return owner == control.Several || a.d.IsOwner(owner, storeID)
+}
+
+func (a readAdapter) Epoch(rowName, storeID string) (int64, bool) {
+	epoch := a.d.Control.View().Row(rowName).Epoch
+	return epoch, a.d.StillServes(rowName, epoch, storeID)
+}
+
+func (a readAdapter) OpenEpoch(rowName string) (int64, *reason.Reason) {
+	view := a.d.Control.View()
+	switch row := view.Row(rowName); {
+	case view.Paused:
+		return 0, reason.Paused
+	case !row.Open():
+		return 0, reason.Settling
+	default:
+		return row.Epoch, nil
+	}
+}
+
+func (a readAdapter) Poll(ctx context.Context) error {
+	return a.d.With(ctx, nil, func(conn gorm.ConnPool) error { return a.d.Control.Poll(ctx, conn, clock.Now()) })
+}
+
+func (a readAdapter) Expire(ctx context.Context, table *catalog.Table) error {
+	var all change.Set
+	all.AddWhole(table)
+	return a.d.Expire(ctx, a.d.Pool, all, nil)
 }

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/callbacks"
 
 	"github.com/kasket-go/kasket/internal/commit"
+	"github.com/kasket-go/kasket/internal/gormx"
 )
 
 const (
@@ -33,8 +33,8 @@ func (c *Cache) install(db *gorm.DB) (err error) {
 		}
 	}
 	chains := db.Callback()
-	decorate(chains.Query(), "gorm:query", c.onRead(false, callbacks.Query))
-	decorate(chains.Row(), "gorm:row", c.onRead(true, callbacks.RowQuery))
+	decorate(chains.Query(), "gorm:query", c.onRead(false))
+	decorate(chains.Row(), "gorm:row", c.onRead(true))
 	decorate(chains.Raw(), "gorm:raw", c.onWrite)
 	for name, in := range map[string]chain{"gorm:create": chains.Create(), "gorm:update": chains.Update(), "gorm:delete": chains.Delete()} {
 		decorate(in, "gorm:begin_transaction", c.onBegin)
@@ -80,6 +80,39 @@ func (c *Cache) onBegin(next callback) callback {
 		next(db)
 		if _, begun := db.Statement.ConnPool.(gorm.TxCommitter); !begun {
 			db.Statement.ConnPool = pool
+		}
+	}
+}
+
+// onRead replaces the step of a chain that queries. Preloads, hooks and the logger run as ever.
+func (c *Cache) onRead(rowChain bool) func(next callback) callback {
+	return func(next callback) callback {
+		if !gormx.IsStockRead(next, rowChain) {
+			// Another plugin's callback may change the query, so it must run, and the cache sits beneath it.
+			return func(db *gorm.DB) {
+				how := c.reads.deliverer.DeliveryOf(db, rowChain)
+				(&tap{cache: c, db: db, reads: &how}).around(next)
+			}
+		}
+		write := c.onWrite(next)
+		return func(db *gorm.DB) {
+			if db.Error != nil || db.DryRun {
+				next(db)
+				return
+			}
+			// The built SQL is what the database would see, however the query was spelled.
+			s := c.reads.builder.Build(db)
+			if db.Error != nil {
+				return
+			}
+			if c.mayChange(db.Statement.Context, db.Statement.ConnPool, s.Text.Parsed) {
+				write(db)
+				return
+			}
+			answered := c.serve(db, s, db.Statement.Vars, c.reads.deliverer.DeliveryOf(db, rowChain))
+			if !answered {
+				next(db)
+			}
 		}
 	}
 }

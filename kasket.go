@@ -15,7 +15,8 @@ import (
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
-	"github.com/kasket-go/kasket/internal/query"
+	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/source"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -80,7 +81,6 @@ type Config struct {
 }
 
 func (cfg *Config) validate() error {
-	_, inProcess := cfg.Store.(*memstore.Store)
 	switch given := reflect.ValueOf(cfg.Store); {
 	case given.Kind() == reflect.Pointer && given.IsNil():
 		return fmt.Errorf("Config.Store is a nil %T", cfg.Store)
@@ -92,11 +92,11 @@ func (cfg *Config) validate() error {
 		return fmt.Errorf("Config.Timeout is %v; it must be positive, or zero for the default", cfg.Timeout)
 	case !(cfg.VerifyRate >= 0 && cfg.VerifyRate <= 1): // NaN too
 		return fmt.Errorf("Config.VerifyRate is %v; it must be from 0 to 1", cfg.VerifyRate)
-	case cfg.SingleProcess && cfg.Store != nil && !inProcess:
+	case cfg.SingleProcess && cfg.Store != nil && !store.TraitsOf(cfg.Store).InProcess:
 		return fmt.Errorf("Config.SingleProcess needs the in-process store, but Config.Store is a %T", cfg.Store)
 	}
 	cfg.TTL = boundedTTL(cmp.Or(cfg.TTL, defaultTTL))
-	cfg.MaxCollectionSize = min(cmp.Or(cfg.MaxCollectionSize, defaultMaxCollectionSize), query.MaxBytes)
+	cfg.MaxCollectionSize = min(cmp.Or(cfg.MaxCollectionSize, defaultMaxCollectionSize), read.MaxBytes)
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	return nil
 }
@@ -119,14 +119,10 @@ type Cache struct {
 	// ownStore is the in-process store, if the Cache made it.
 	ownStore *memstore.Store
 
-	declarations
 	databases
-	statements *statements
-	player     *rowset.Player
-	monitor    *monitor
-	samples    chan sample
-	loaders    []*loader
-	fetches    fetches
+	reads   readSide
+	player  *rowset.Player
+	monitor *monitor.Monitor
 }
 
 // Plugin returns a cache for the given models, to be passed to db.Use, which
@@ -134,7 +130,7 @@ type Cache struct {
 // a [Declaration]. A model with kasket tags is cached even if it is not listed.
 // Several declarations of one table add up. db.Use may come before or after AutoMigrate.
 func Plugin(cfg Config, models ...any) *Cache {
-	return &Cache{config: cfg, models: models, monitor: newMonitor(cfg.OnEvent), samples: make(chan sample, pendingSamples)}
+	return &Cache{config: cfg, models: models, monitor: newMonitor(cfg.OnEvent)}
 }
 
 // Name implements [gorm.Plugin].
@@ -161,7 +157,6 @@ func (c *Cache) Initialize(db *gorm.DB) error {
 		c.root = nil
 		return fmt.Errorf("kasket: %w", err)
 	}
-	c.loaders = c.newLoaders()
 	c.running.Store(true)
 	c.startBackground(ctx)
 	return nil
@@ -179,18 +174,19 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 	}
 	c.root = db.Session(&gorm.Session{NewDB: true, Context: context.Background()})
 	c.root.Plugins = nil // any later db.Use writes to the map
-	if err := c.declare(db, c.models); err != nil {
+	c.monitor.LogTo(func(message string) { db.Logger.Warn(context.Background(), "kasket: %s", message) })
+	c.player = rowset.NewPlayer()
+	if err := c.openReads(db, c.player); err != nil {
 		return err
 	}
-	if checker, ok := c.config.Store.(interface{ Check(context.Context) error }); ok {
+	if checker, ok := c.config.Store.(store.Checker); ok {
 		if err := checker.Check(ctx); err != nil {
 			return fmt.Errorf("Config.Store: %w", err)
 		}
 	}
-	c.monitor.warn = func(message string) { db.Logger.Warn(context.Background(), "kasket: %s", message) }
 	c.sources = source.Config{
 		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess, Strict: c.config.Strict,
-		Tasks: tasks.New(), Report: c.monitor.failed, Warn: c.monitor.warn,
+		Tasks: tasks.New(), Report: c.monitor.Failed, Warn: func(message string) { c.monitor.Warn(message, message) },
 	}
 	if err := c.openStores(ctx); err != nil {
 		return err
@@ -198,12 +194,12 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 	if err := c.attachMain(ctx, db); err != nil {
 		return err
 	}
-	c.statements, c.player = newStatements(c.main.Catalog().Dialect), rowset.NewPlayer()
+	c.reads.statements = read.NewStatements(c.reads.config, c.main.Catalog().Dialect)
 	return c.install(db)
 }
 
 func (c *Cache) openStores(ctx context.Context) error {
-	local, inProcess := c.config.Store.(*memstore.Store)
+	local, inProcess := c.config.Store, store.TraitsOf(c.config.Store).InProcess
 	if !inProcess {
 		c.ownStore = memstore.New(memstore.Options{})
 		local = c.ownStore
@@ -212,15 +208,23 @@ func (c *Cache) openStores(ctx context.Context) error {
 	if c.sources.Shared = c.sources.Local; !inProcess && c.config.Store != nil {
 		c.sources.Shared = guard.NewClient(c.config.Store, c.config.Timeout)
 	}
+	c.reads.config.Stores = guard.Stores{Shared: c.sources.Shared, Local: c.sources.Local}
 	_, err := c.sources.Local.Do(ctx, nil) // learns its ID
 	return err
 }
 
 func (c *Cache) startBackground(ctx context.Context) {
 	if c.config.VerifyRate > 0 {
-		c.startVerifier()
+		c.sources.Tasks.Go(c.reads.verifier.Run)
 	}
-	c.startLoaders(ctx)
+	c.sources.Tasks.Go(c.watchDeclarations)
+	for _, l := range c.reads.loaders {
+		if c.main.Catalog().Transient {
+			l.Step(ctx) // another connection would open another in-memory database
+		} else {
+			c.sources.Tasks.Go(l.Run)
+		}
+	}
 }
 
 // Close stops the cache's goroutines and lets the next process start caching at
@@ -245,7 +249,7 @@ func (c *Cache) stop() {
 	for _, d := range c.all() {
 		// At worst the next process waits a little before it caches.
 		if began, err := clock.Now(), d.Close(ctx); err != nil {
-			c.monitor.failed(ctx, "", began, err)
+			c.monitor.Failed(ctx, "", began, err)
 		}
 	}
 	if c.ownStore != nil {

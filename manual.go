@@ -11,11 +11,12 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/commit"
-	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/source"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
@@ -106,7 +107,7 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 		return s, dry.Error
 	}
 	stmt := dry.Statement
-	s.Call = &change.Call{Statement: c.statements.get(stmt.SQL.String(), stmt.Schema).Statement, Args: stmt.Vars, Model: stmt.Schema}
+	s.Call = &change.Call{Statement: c.reads.statements.Parse(stmt.SQL.String()), Args: stmt.Vars, Model: stmt.Schema}
 	if s.Call.Statement.Write == nil || s.Call.Statement.Params != len(s.Call.Args) {
 		return s, errNoTable
 	}
@@ -125,6 +126,15 @@ func (c *Cache) scope(db *gorm.DB) (s scoped, err error) {
 	}
 	s.Dialect, s.Indexes = d.Catalog().Dialect, d.Indexes(s.Table, d.Declared(s.Table, s.Call.Model))
 	return s, nil
+}
+
+// resolve finds a table whose name a person typed, in whatever letter case.
+func resolve(ctx context.Context, pool gorm.ConnPool, cat *catalog.Catalog, name sqltext.Name) (*catalog.Table, error) {
+	t, err := cat.Resolve(ctx, pool, name)
+	if t != nil || err != nil {
+		return t, err
+	}
+	return cat.Resolve(ctx, pool, sqltext.ParseName(strings.ToLower(name.String())))
 }
 
 func noSuchTable(name string) error { return fmt.Errorf("there is no table %q", name) }
@@ -149,7 +159,7 @@ func (c *Cache) Flush(ctx context.Context, tables ...string) error {
 			case err != nil:
 				return 0, err
 			case name == Computed:
-				rows = append(rows, computed.RowName)
+				rows = append(rows, monitor.ComputedRow)
 			case t != nil && d.Foreign(t.Name.Schema) != nil:
 				if _, err := d.Foreign(t.Name.Schema).RevokeListed(ctx, conn, t.Name.Table); err != nil {
 					return 0, err

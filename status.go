@@ -10,9 +10,10 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/clock"
-	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/warm"
 	"github.com/kasket-go/kasket/store"
 )
 
@@ -61,21 +62,21 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 		view := d.Control.View()
 		status.Paused, status.Alone = status.Paused || view.Paused, status.Alone && view.Alone
 		for name, row := range view.Tables {
-			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == computed.DisplayName(name) }) {
+			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == monitor.DisplayName(name) }) {
 				continue
 			}
-			status.Tables = append(status.Tables, TableStatus{Name: computed.DisplayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
+			status.Tables = append(status.Tables, TableStatus{Name: monitor.DisplayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
 		}
 	}
-	for _, d := range c.listed {
-		name := c.main.RowName(d.name)
+	for _, d := range c.reads.config.Declarations.Listed() {
+		name := c.main.RowName(d.Name)
 		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, name) })
 		if at < 0 {
 			at = len(status.Tables)
 			status.Tables = append(status.Tables, TableStatus{Name: name, State: c.main.Control.View().State(name)})
 		}
-		if l := slices.IndexFunc(c.loaders, func(l *loader) bool { return l.declared == d }); l >= 0 {
-			status.Tables[at].Whole = *c.loaders[l].state.Load()
+		if l := slices.IndexFunc(c.reads.loaders, func(l *warm.Loader) bool { return l.Declared == d }); l >= 0 {
+			status.Tables[at].Whole = c.reads.loaders[l].State().String()
 		}
 	}
 	slices.SortFunc(status.Tables, func(a, b TableStatus) int { return cmp.Compare(a.Name, b.Name) })

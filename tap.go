@@ -12,6 +12,7 @@ import (
 	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/commit"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -23,7 +24,7 @@ type tap struct {
 	cache *Cache
 	db    *gorm.DB
 	// reads is set if it must answer reads from the cache too, in this way.
-	reads *delivery
+	reads *gormx.Delivery
 }
 
 // around runs a callback with the tap in place.
@@ -64,7 +65,7 @@ func (t *tap) QueryRowContext(ctx context.Context, query string, args ...any) *s
 
 func (t *tap) call(query string, args []any) *change.Call {
 	model := t.db.Statement.Schema
-	return &change.Call{Statement: t.cache.statements.get(query, model).Statement, SQL: query, Args: args, Model: model}
+	return &change.Call{Statement: t.cache.reads.statements.Parse(query), SQL: query, Args: args, Model: model}
 }
 
 func (t *tap) query(ctx context.Context, query string, args []any) (values *rowset.Values, answered bool, err error) {
@@ -79,19 +80,21 @@ func (t *tap) query(ctx context.Context, query string, args []any) (values *rows
 	stmt.ConnPool = t.ConnPool
 	defer func() { stmt.ConnPool = t }()
 	how := *t.reads
-	how.take = func(v *rowset.Values, failure error) { values, err = v, failure }
-	answered = t.cache.serve(t.db, t.cache.statements.get(query, stmt.Schema), args, how)
+	how.Take = func(v *rowset.Values, failure error) { values, err = v, failure }
+	answered = t.cache.serve(t.db, t.cache.reads.lookUp(stmt, query), args, how)
 	return values, answered, err
 }
 
 func (t *tap) write(ctx context.Context, call *change.Call) (change.Reply, error) {
 	optionsOf(t.db).recorder.Spoil(reason.Wrote)
 	d, err := t.cache.databaseOf(ctx, t.ConnPool)
-	declared := func(target sqltext.Target) bool { return len(t.cache.applying(target.Name, call.Model)) > 0 }
+	declared := func(target sqltext.Target) bool {
+		return t.cache.reads.config.Declarations.Declares(target.Name, call.Model)
+	}
 	switch {
 	case errors.Is(err, control.ErrCannotCreate) && !slices.ContainsFunc(call.Statement.Targets, declared):
 		// Under dbresolver the application may have databases that are none of our business.
-		t.cache.monitor.misdeclared("", err)
+		t.cache.monitor.Misdeclared("", err)
 		return call.On(ctx, t.ConnPool)
 	case err != nil:
 		return change.Reply{}, fmt.Errorf("kasket: %w", err)

@@ -1,16 +1,22 @@
 package kasket
 
 import (
+	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"gorm.io/gorm/clause"
+
+	"github.com/kasket-go/kasket/internal/declare"
 )
 
 const (
 	defaultTTL = time.Hour
 	// maxTTL keeps sums of durations from overflowing.
 	maxTTL = 10 * 365 * 24 * time.Hour
+	// tokenMargin lets a token outlive the entries that depend on it.
+	tokenMargin = time.Minute
 )
 
 func boundedTTL(ttl time.Duration) time.Duration { return min(max(ttl, time.Millisecond), maxTTL) }
@@ -32,6 +38,39 @@ func ExpiresIn(ttl time.Duration) clause.Expression {
 
 // ExpiresIn sets the TTL of the table's entries, in place of Config.TTL.
 func (d *Declaration) ExpiresIn(ttl time.Duration) *Declaration {
-	d.ttl = boundedTTL(ttl)
+	d.spec.TTL = boundedTTL(ttl)
 	return d.require(ttl > 0, "ExpiresIn(%v): the duration must be positive", ttl)
+}
+
+// lifetimes decides how long keys live. A TTL that was not given is zero.
+type lifetimes struct{ configured time.Duration }
+
+// Entry prefers the query's TTL to the declaration's, and that to Config.TTL.
+func (l lifetimes) Entry(asked, declared time.Duration) time.Duration {
+	return cmp.Or(asked, declared, l.configured)
+}
+
+// Jitter shortens a TTL by up to a tenth, so that entries filled together do not expire together.
+func (lifetimes) Jitter(ttl time.Duration) time.Duration { return ttl - rand.N(ttl/10+1) }
+
+// Token covers the table's usual entries too, since they share it with a query that asks for less.
+func (l lifetimes) Token(asked, declared time.Duration) time.Duration {
+	return max(asked, l.Entry(0, declared)) + tokenMargin
+}
+
+// untilReload returns how long after a load a whole table is due, allowing for jitter.
+func untilReload(ttl, lead time.Duration) time.Duration { return ttl - ttl/10 - cmp.Or(lead, ttl/10) }
+
+// reloadInterval has a floor, because another declaration of the table may have shortened its TTL.
+func reloadInterval(ttl, lead time.Duration) time.Duration {
+	return max(untilReload(ttl, lead), ttl/10)
+}
+
+func checkReloadBefore(spec *declare.Spec, l lifetimes) error {
+	ttl := l.Entry(0, spec.TTL)
+	if !spec.Whole || untilReload(ttl, spec.ReloadBefore) > 0 {
+		return nil
+	}
+	return fmt.Errorf("ReloadBefore(%v): the duration must be less than nine tenths of the TTL, %v",
+		spec.ReloadBefore, ttl)
 }

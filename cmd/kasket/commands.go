@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
@@ -87,7 +87,7 @@ func (d *database) status(ctx context.Context) (report, error) {
 	}
 	status := statusReport{Paused: view.Paused, Tables: []tableStatus{}}
 	for name, row := range view.Tables {
-		status.Tables = append(status.Tables, tableStatus{computed.DisplayName(name), view.State(name), append([]string{}, row.DescribeIndexes()...)})
+		status.Tables = append(status.Tables, tableStatus{monitor.DisplayName(name), view.State(name), append([]string{}, row.DescribeIndexes()...)})
 	}
 	slices.SortFunc(status.Tables, func(a, b tableStatus) int { return strings.Compare(a.Name, b.Name) })
 	return status, nil

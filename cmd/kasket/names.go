@@ -9,8 +9,8 @@ import (
 
 	"github.com/kasket-go/kasket"
 	"github.com/kasket-go/kasket/internal/catalog"
-	"github.com/kasket-go/kasket/internal/computed"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
@@ -24,7 +24,7 @@ type target struct {
 }
 
 func (d *database) rowTarget(row string) target {
-	return target{name: computed.DisplayName(row), control: d.control, row: row}
+	return target{name: monitor.DisplayName(row), control: d.control, row: row}
 }
 
 func (d *database) tableTarget(table *catalog.Table) target {
@@ -43,7 +43,7 @@ func (d *database) tableTarget(table *catalog.Table) target {
 // find prefers the exact spelling, then lower case, then that of a cached table in any case.
 func (d *database) find(ctx context.Context, view *control.View, typed string) (target, error) {
 	if strings.EqualFold(typed, kasket.Computed) {
-		return d.rowTarget(computed.RowName), nil
+		return d.rowTarget(monitor.ComputedRow), nil
 	}
 	name := sqltext.ParseName(typed)
 	rows := slices.DeleteFunc(slices.Sorted(maps.Keys(view.Tables)), func(row string) bool {

@@ -11,7 +11,6 @@ import (
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/kasket-go/kasket/store"
-	"github.com/kasket-go/kasket/store/memstore"
 )
 
 const (
@@ -39,7 +38,7 @@ type Client struct {
 func NewClient(s store.Store, timeout time.Duration) *Client {
 	c := &Client{Store: s, timeout: timeout}
 	c.lastID.Store(new(""))
-	if _, inProcess := s.(*memstore.Store); !inProcess {
+	if !store.TraitsOf(s).InProcess {
 		c.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 			Timeout:      probeInterval,
 			ReadyToTrip:  func(counts gobreaker.Counts) bool { return counts.ConsecutiveFailures >= failuresToSkip },
@@ -59,7 +58,8 @@ func (c *Client) LastID() string { return *c.lastID.Load() }
 // Do runs ops, and returns the ID of the store that answered all of them.
 func (c *Client) Do(ctx context.Context, ops []store.Op) (id string, err error) {
 	size := readsPerCall
-	if len(ops) > writesPerCall && slices.ContainsFunc(ops, func(op store.Op) bool { return op.Kind != store.Get }) {
+	writes := func(op store.Op) bool { return op.Kind != store.Get }
+	if len(ops) > writesPerCall && slices.ContainsFunc(ops, writes) {
 		size = writesPerCall
 	}
 	for first := true; first || len(ops) > 0; first = false {

@@ -67,8 +67,8 @@ func (s Space) keys(guards []Guard, kind byte) string {
 	return sp.String()
 }
 
-// EntryKey returns the key of an entry that has no guard of its own.
-func (s Space) EntryKey(digest Digest) string {
+// entryKey returns the key of an entry that has no guard of its own.
+func (s Space) entryKey(digest Digest) string {
 	var sp speller
 	sp.begin(s, entryKeySize)
 	sp.entry(digest[0]%shards, &digest)

@@ -34,7 +34,9 @@ func (f *Fence) Hold(ctx context.Context, c *Client, s Space) (storeID string, e
 	if f.writer == "" {
 		f.writer = rand.Text()[:16]
 	}
-	slices.SortFunc(f.guards, func(a, b Guard) int { return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.id, b.id)) })
+	slices.SortFunc(f.guards, func(a, b Guard) int {
+		return cmp.Or(cmp.Compare(a.shard, b.shard), cmp.Compare(a.id, b.id))
+	})
 	f.guards = slices.Compact(f.guards)
 	n := len(f.guards)
 	if f.commit == nil && n <= maxAnnounced {
@@ -45,7 +47,8 @@ func (f *Fence) Hold(ctx context.Context, c *Client, s Space) (storeID string, e
 	}
 	f.fences, f.tokens = s.keys(f.guards, fenceKind), s.keys(f.guards, tokenKind)
 	// Operations of one kind stand together, so that a store can merge them.
-	ops := appendOps(make([]store.Op, 0, 2*n), store.Op{Kind: store.Hold, Value: f.writer, TTL: FenceTime}, f.fences, guardKeySize)
+	hold := store.Op{Kind: store.Hold, Value: f.writer, TTL: FenceTime}
+	ops := appendOps(make([]store.Op, 0, 2*n), hold, f.fences, guardKeySize)
 	ops = appendOps(ops, store.Op{Kind: store.Delete}, f.tokens, guardKeySize)
 	return c.Do(ctx, ops)
 }

@@ -14,9 +14,10 @@ import (
 // ErrCorrupt means that the bytes are not what this package encodes.
 var ErrCorrupt = errors.New("malformed entry")
 
-// Reader decodes what [EncodeValue] wrote. It reads a string in place, which is
-// most of a hit's speed: msgpack's Decoder goes through an io.Reader byte by
-// byte. After an error, which it keeps in Err, it returns zeros.
+// Reader decodes what [EncodeValue] wrote, which is a private format made of
+// msgpack's codes. It reads a string in place, which is most of a hit's speed:
+// msgpack's Decoder goes through an io.Reader byte by byte. After an error,
+// which it keeps in Err, it returns zeros.
 type Reader struct {
 	Err  error
 	data string

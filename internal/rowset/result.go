@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
+	"github.com/zeebo/xxh3"
 )
 
 // Result is an encoded result. Its strings never change, so readers share them.
@@ -34,6 +35,18 @@ type Row struct {
 	// Key sorts rows by primary key, where that is needed.
 	Key  string
 	Data string
+}
+
+// Layout is the columns of a table, in order.
+type Layout struct {
+	Columns []string
+	// ID is the same for tables with the same columns.
+	ID uint64
+}
+
+// NewLayout returns the Layout of these columns.
+func NewLayout(columns []string) Layout {
+	return Layout{Columns: columns, ID: xxh3.HashString(strings.Join(columns, "\x00"))}
 }
 
 // scanTypes lists what the supported drivers scan into. Entries store positions in it.
@@ -89,7 +102,12 @@ func (h Header) Columns(tableColumns []string) []string {
 // Decode is the inverse of [Encode].
 func (r Result) Decode(tableColumns []string) (*Values, error) {
 	width := len(r.Types)
-	v := &Values{Columns: r.Columns(tableColumns), Types: make([]reflect.Type, width), Rows: make([][]driver.Value, len(r.Rows)), Count: len(r.Rows)}
+	v := &Values{
+		Columns: r.Columns(tableColumns),
+		Types:   make([]reflect.Type, width),
+		Rows:    make([][]driver.Value, len(r.Rows)),
+		Count:   len(r.Rows),
+	}
 	if len(v.Columns) != width {
 		return nil, ErrCorrupt
 	}

@@ -28,7 +28,7 @@ type Claim struct {
 
 // Admit returns the row under which a read may use the store, claiming it if
 // need be, or else why the read must bypass. An error is the store's.
-func (s *Source) Admit(ctx context.Context, c *Claim, began clock.Instant) (row *control.Row, bypass string, err error) {
+func (s *Source) Admit(ctx context.Context, c *Claim, began clock.Instant) (row *control.Row, bypass *reason.Reason, err error) {
 	if s.blocked(c.Table) {
 		return nil, reason.Writing, nil
 	}
@@ -47,7 +47,7 @@ func (s *Source) Admit(ctx context.Context, c *Claim, began clock.Instant) (row 
 	case !row.Open() || !s.claimed(view, c):
 		return nil, reason.Settling, nil
 	}
-	return row, "", nil
+	return row, nil, nil
 }
 
 // Serves reports whether a row lets readers use the store that has just answered.

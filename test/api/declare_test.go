@@ -60,7 +60,6 @@ func TestMistakesAreNamed(t *testing.T) {
 			`Model(*testmodels.Post): there is no column "slugg"`: plugin(kasket.Model(&m.Post{}).HasKasketOn("slugg")),
 			`there is no column "Comments"`:                       plugin(kasket.Model(&m.Post{}).HasKasketOn("Comments")),
 			`there is no column "secret"`:                         plugin(kasket.Model(&m.Post{}).Columns("secret")),
-			`Table("posts"): there is no column "blog"`:           plugin(kasket.Table("posts").HasKasketOn("blog")),
 			`field ID: the tag kasket:"indx" is malformed`:        plugin(&misspelled{}),
 			`kasket:"index:" is malformed`:                        plugin(&unnamed{}),
 			"field Note has a kasket tag but no column":           plugin(&columnless{}),

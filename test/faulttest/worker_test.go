@@ -25,7 +25,6 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/memcachestore"
 	"github.com/kasket-go/kasket/store/redisstore"
@@ -195,7 +194,7 @@ func (w *Worker) count(_ context.Context, e kasket.Event) {
 	case kasket.EventHit:
 		w.hits.Add(1)
 	case kasket.EventBypass:
-		if label := reason.Label(e.Reason); label != "transaction" && label != "locking" && label != "requested" { // the writers' reads
+		if label := e.Label(); label != "transaction" && label != "locking" && label != "requested" { // the writers' reads
 			w.bypasses.Add(1)
 		}
 	}

@@ -1,0 +1,91 @@
+package gormx
+
+import (
+	"context"
+	"reflect"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
+	"gorm.io/gorm/clause"
+	"gorm.io/gorm/schema"
+
+	"github.com/kasket-go/kasket/internal/rowset"
+	"github.com/kasket-go/kasket/internal/sqltext"
+)
+
+// IsStockRead reports whether a callback is GORM's own step that queries, in the Row chain or
+// else the Query chain. If the comparison ever fails, the callback is only taken for another plugin's.
+func IsStockRead(callback func(*gorm.DB), rowChain bool) bool {
+	stock := callbacks.Query
+	if rowChain {
+		stock = callbacks.RowQuery
+	}
+	return reflect.ValueOf(callback).Pointer() == reflect.ValueOf(stock).Pointer()
+}
+
+// ModelOf returns the statement's model if the query reads that model's rows.
+// A raw query may scan any table into any struct.
+func ModelOf(stmt *gorm.Statement, q *sqltext.Select) *schema.Schema {
+	if q != nil && (stmt.TableExpr != nil || strings.EqualFold(stmt.Table, q.Table.Table)) {
+		return stmt.Schema
+	}
+	return nil
+}
+
+// Models does with the application's structs what takes a *gorm.DB, outside any chain of callbacks.
+type Models struct {
+	// Root is a handle without conditions.
+	Root      *gorm.DB
+	Deliverer *Deliverer
+}
+
+// Parse returns the schema of a struct.
+func (m Models) Parse(model any) (*schema.Schema, error) {
+	stmt := gorm.Statement{DB: m.Root}
+	err := stmt.Parse(model)
+	return stmt.Schema, err
+}
+
+// ColumnName returns the column that a field of this name would have.
+func (m Models) ColumnName(field string) string { return m.Root.NamingStrategy.ColumnName("", field) }
+
+// Blank returns a handle whose destination is an empty slice of the model, which may be nil.
+func (m Models) Blank(ctx context.Context, model *schema.Schema) *gorm.DB {
+	db := m.Root.Session(&gorm.Session{NewDB: true, Context: ctx, Initialized: true})
+	if model != nil {
+		rows := reflect.New(reflect.SliceOf(model.ModelType))
+		db.Statement.Schema = model
+		db.Statement.Dest, db.Statement.ReflectValue = rows.Interface(), rows.Elem()
+	}
+	return db
+}
+
+// Decode returns a result as a slice of the model, without running its hooks.
+func (m Models) Decode(
+	ctx context.Context, model *schema.Schema, result rowset.Result, tableColumns []string,
+) (rows reflect.Value, ok bool) {
+	db := m.Blank(ctx, model)
+	decoded := m.Deliverer.replay(db, result, tableColumns)
+	return db.Statement.ReflectValue, decoded && db.Error == nil
+}
+
+// WhereIn makes a blank handle ready to build the query for the rows whose columns equal one of the tuples.
+func WhereIn(blank *gorm.DB, table sqltext.Name, selected, columns []string, tuples [][]any) *gorm.DB {
+	names := make([]clause.Column, len(columns))
+	for i, column := range columns {
+		names[i].Name = column
+	}
+	in := clause.IN{Column: names, Values: make([]any, len(tuples))}
+	for i, tuple := range tuples {
+		in.Values[i] = tuple
+		if len(columns) == 1 {
+			in.Column, in.Values[i] = names[0], tuple[0]
+		}
+	}
+	db := blank.Table("?", clause.Table{Name: table.String()}).Where(in)
+	db.Statement.Table = table.Table
+	db.Statement.Selects = selected
+	db.Statement.BuildClauses = db.Callback().Query().Clauses
+	return db
+}

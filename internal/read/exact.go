@@ -1,0 +1,57 @@
+package read
+
+import (
+	"context"
+
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/rowset"
+)
+
+// readExact answers from the one entry of this text and these arguments.
+func (r *run) readExact(ctx context.Context) error {
+	defer r.newBatch().Release()
+	if err := r.askExact(ctx); err != nil {
+		return err
+	}
+	if err := r.consult(ctx); err != nil {
+		return err
+	}
+	result := &r.query.Outcome.Result
+	*result = rowset.Result{Rows: result.Rows[:0]}
+	return r.merge(result, r.batch.Slots[0].Body)
+}
+
+// askExact puts that entry into the batch.
+func (r *run) askExact(ctx context.Context) (err error) {
+	r.asked, err = r.plan.ask(&r.plan.exact, r.query)
+	if err != nil {
+		return err
+	}
+	text := append(make([]byte, 0, 128), r.asked[:]...)
+	for tuple := range r.plan.fixed.Count {
+		g, longer, ok := r.plan.guardOf(ctx, r.query, tuple, text)
+		if !ok {
+			return reason.Argument
+		}
+		r.batch.Need(g)
+		text = longer
+	}
+	r.batch.Entry(guard.NewDigest(text))
+	return nil
+}
+
+func (r *run) loadExact(ctx context.Context) ([]string, error) {
+	values, err := rowset.Query(ctx, r.query.Primary, r.plan.sql, r.query.Args)
+	if err != nil && values != nil && values.Count > 0 {
+		return nil, reason.Refused // the caller's own query gives it the rows before the error
+	}
+	if err != nil {
+		return nil, err
+	}
+	result, err := rowset.Encode(values, r.plan.table.declared.Layout.Columns)
+	if err != nil {
+		return []string{string(exotic)}, nil //nolint:nilerr // The mark tells later reads to bypass.
+	}
+	return []string{r.body(ctx, result, r.maxRows()*r.plan.fixed.Count)}, nil
+}

@@ -1,0 +1,137 @@
+package read
+
+import (
+	"context"
+	"weak"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/declare"
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/reason"
+)
+
+const tablesRemembered = 10_000
+
+// planner remembers plans, so that each step is done again only when its own
+// input has changed. A new catalog costs a statement the resolving of its name;
+// the table is bound, and the plan compiled, only if the table is new too.
+//
+// Most statements meet one catalog at a time, and remember that one themselves.
+// The caches are for those that meet many, as with a search path for each tenant.
+type planner struct {
+	tables  *otter.Cache[tableKey, *table]
+	plans   *otter.Cache[planKey, *plan]
+	choices *otter.Cache[choiceKey, *choice]
+}
+
+// table is a declared table as one session reads it.
+type table struct {
+	declared *declare.Table
+	rowName  string
+	space    guard.Space
+	client   *guard.Client
+	tally    *monitor.Tally
+	// salt is the result of [Keys].
+	salt string
+}
+
+// choice is a statement's plan under one catalog. It does not keep an outdated catalog in memory.
+type choice struct {
+	catalog weak.Pointer[catalog.Catalog]
+	plan    *plan
+}
+
+type tableKey struct {
+	declared *declare.Table
+	session  catalog.Session
+}
+
+type planKey struct {
+	statement *Statement
+	table     *table
+}
+
+type choiceKey struct {
+	statement *Statement
+	catalog   weak.Pointer[catalog.Catalog]
+}
+
+func newPlanner() planner {
+	return planner{
+		tables: otter.Must(&otter.Options[tableKey, *table]{MaximumSize: tablesRemembered, Executor: inline}),
+		plans: otter.Must(&otter.Options[planKey, *plan]{
+			MaximumWeight: textBytes,
+			Weigher:       func(key planKey, _ *plan) uint32 { return weightOf(key.statement.Text.SQL) },
+			Executor:      inline,
+		}),
+		choices: otter.Must(&otter.Options[choiceKey, *choice]{
+			MaximumWeight: textBytes,
+			Weigher:       func(key choiceKey, _ *choice) uint32 { return weightOf(key.statement.Text.SQL) },
+			Executor:      inline,
+		}),
+	}
+}
+
+// planOf returns how a statement is served under a catalog.
+func (r *Reader) planOf(ctx context.Context, s *Statement, cat *catalog.Catalog) *plan {
+	last := s.last.Load()
+	if last != nil && last.catalog.Value() == cat {
+		return last.plan
+	}
+	key := choiceKey{s, weak.Make(cat)}
+	chosen, known := r.planner.choices.GetIfPresent(key)
+	if !known {
+		chosen = &choice{catalog: key.catalog, plan: r.choose(ctx, s, cat, last)}
+		if why := chosen.plan.bypass; why != nil && !why.Lasts() {
+			return chosen.plan
+		}
+		if last != nil {
+			r.planner.choices.Set(key, chosen)
+		}
+	}
+	s.last.Store(chosen)
+	return chosen.plan
+}
+
+func (r *Reader) choose(ctx context.Context, s *Statement, cat *catalog.Catalog, last *choice) *plan {
+	found, why := r.database.Resolve(ctx, cat, s.Text.Parsed.Select.Table)
+	if why != nil {
+		return &plan{bypass: why}
+	}
+	declared := r.config.Declarations.Bind(found, s.model)
+	if declared == nil {
+		return &plan{bypass: reason.Undeclared}
+	}
+	t := r.tableOf(declared, &cat.Session)
+	if last == nil {
+		return compile(cat.Dialect, t, s.Text)
+	}
+	if last.plan.table != nil {
+		r.planner.plans.Set(planKey{s, last.plan.table}, last.plan)
+	}
+	p, known := r.planner.plans.GetIfPresent(planKey{s, t})
+	if !known {
+		p = compile(cat.Dialect, t, s.Text)
+	}
+	return p
+}
+
+func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *table {
+	key := tableKey{declared, *session}
+	if t, known := r.planner.tables.GetIfPresent(key); known {
+		return t
+	}
+	rowName := r.database.RowName(declared.Catalog.Name)
+	t, _ := r.planner.tables.SetIfAbsent(key, &table{
+		declared: declared,
+		rowName:  rowName,
+		space:    r.database.Space(rowName),
+		client:   r.config.Stores.Of(declared.Policy.Local),
+		tally:    r.config.Monitor.Tally(rowName),
+		salt:     r.keys.Table(session, declared),
+	})
+	return t
+}

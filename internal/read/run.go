@@ -1,0 +1,121 @@
+package read
+
+import (
+	"context"
+	"errors"
+
+	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/reason"
+)
+
+// run is one read in progress. Its steps end it by returning an error: a
+// *reason.Reason to bypass, a storeError, or the database's own.
+type run struct {
+	reader *Reader
+	query  *Query
+	plan   *plan
+	grant  Grant
+
+	// batch holds the entries that are being read, and asked is their question without the index's values.
+	batch *guard.Batch
+	asked guard.Digest
+	// values is set while the batch is a lookup's.
+	values lookupValues
+
+	// source is Hit, Miss or Shared: where the entries came from.
+	source State
+	// unstored is why the result's rows are not in the store, if they are not.
+	unstored *reason.Reason
+}
+
+// storeError is the failure of a call of the store.
+type storeError struct{ cause error }
+
+func (e storeError) Error() string { return e.cause.Error() }
+
+// errNeedsExact means that a lookup's entries cannot answer this read after all.
+var errNeedsExact = errors.New("the read needs an exact entry")
+
+// Read sets the Outcome of a query, whose Statement must have no Never.
+func (r *Reader) Read(ctx context.Context, q *Query) {
+	p := r.planOf(ctx, q.Statement, q.Catalog)
+	if p.table != nil {
+		q.plan = p
+	}
+	if p.bypass != nil {
+		q.Decline(p.bypass)
+		return
+	}
+	run := run{reader: r, query: q, plan: p, source: Hit}
+	run.conclude(ctx, run.answer(ctx))
+}
+
+func (r *run) answer(ctx context.Context) error {
+	if err := r.admit(ctx); err != nil {
+		return err
+	}
+	if r.triesLookup() {
+		if err := r.readLookup(ctx); !errors.Is(err, errNeedsExact) {
+			return err
+		}
+	}
+	return r.readExact(ctx)
+}
+
+func (r *run) triesLookup() bool { return r.plan.lookup != nil && !r.query.Exact }
+
+func (r *run) admit(ctx context.Context) error {
+	grant, why, err := r.reader.database.Admit(ctx, &r.plan.claim, r.query.Began)
+	switch {
+	case err != nil:
+		return storeError{err}
+	case why != nil:
+		return why
+	case len(r.query.Args) != r.plan.parsed.Params:
+		return reason.Unrecognised
+	}
+	r.grant = grant
+	return nil
+}
+
+// conclude turns what ended the run into the query's outcome.
+func (r *run) conclude(ctx context.Context, ending error) {
+	q, out := r.query, &r.query.Outcome
+	switch ending := ending.(type) { //nolint:errorlint // The steps never wrap these.
+	case nil:
+		out.State = r.source
+		if r.unstored != nil {
+			out.State = Uncached
+			out.Reason = r.unstored
+			out.Dependency = nil
+		}
+	case *reason.Reason:
+		q.Decline(ending)
+	case storeError:
+		q.Decline(reason.Unavailable)
+		out.Err = r.reader.config.StoreFailed(ctx, r.plan.table.rowName, q.Began, ending.cause)
+		if out.Err != nil {
+			out.State = StoreDown
+		}
+	default:
+		out.State = Failed
+		out.Err = ending
+		out.Dependency = nil
+	}
+}
+
+// newBatch starts on an empty batch, which the caller must release.
+func (r *run) newBatch() *guard.Batch {
+	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.plan.guards)
+	r.values = lookupValues{}
+	r.unstored = nil
+	return r.batch
+}
+
+// load reads the bodies of some slots from the database.
+func (r *run) load(ctx context.Context, slots []int) ([]string, error) {
+	if r.values.inUse {
+		return r.loadValues(ctx, slots)
+	}
+	return r.loadExact(ctx)
+}
