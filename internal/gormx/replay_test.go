@@ -1,4 +1,4 @@
-package rowset_test
+package gormx
 
 import (
 	"database/sql/driver"
@@ -68,9 +68,9 @@ func FuzzEntry(f *testing.F) {
 			if v, err := result.Decode(model.DBNames); err == nil {
 				require.Len(t, v.Rows, len(result.Rows))
 			}
-			scanner := rowset.NewScanner(model, result.Columns(model.DBNames))
+			scanner := newScanner(model, result.Columns(model.DBNames))
 			for _, destination := range destinations {
-				scanner.Scan(t.Context(), result.Rows, reflect.ValueOf(destination()).Elem())
+				scanner.scan(t.Context(), result.Rows, reflect.ValueOf(destination()).Elem())
 			}
 		}
 		runtime.ReadMemStats(&after)
