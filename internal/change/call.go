@@ -3,6 +3,7 @@ package change
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"slices"
 
 	"gorm.io/gorm"
@@ -37,23 +38,45 @@ func (c *Call) DropRestatements(ctx context.Context, tx gorm.ConnPool, cat *cata
 	if c.Statement.Write == nil || c.Statement.Params != len(c.Args) {
 		return
 	}
-	for _, pin := range c.Statement.Write.Where {
-		if len(pin.Values) != 1 || len(c.Statement.Write.Assigned) < 2 {
+	for _, condition := range c.Statement.Write.Where {
+		value, ok := c.restated(condition)
+		if !ok {
 			continue
 		}
-		given, assigned := c.Statement.Write.Given[pin.Columns[0]]
-		to, _ := catalog.DriverValue(given.Value(c.Args))
-		from, _ := catalog.DriverValue(pin.Values[0].Value(c.Args))
-		if _, isBytes := to.([]byte); !assigned || isBytes || from != to {
-			continue
+		t, _ := cat.Resolve(ctx, tx, c.Statement.Write.Table)
+		if t == nil {
+			return
 		}
-		if t, _ := cat.Resolve(ctx, tx, c.Statement.Write.Table); t != nil && t.Column(pin.Columns[0]) != nil && t.Column(pin.Columns[0]).Restates(to) {
-			s, w := *c.Statement, *c.Statement.Write
-			w.Assigned = slices.DeleteFunc(slices.Clone(w.Assigned), func(name string) bool { return name == pin.Columns[0] })
-			s.Write, s.Targets = &w, []sqltext.Target{{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}}
-			c.Statement = &s
+		if column := t.Column(condition.Columns[0]); column != nil && column.Restates(value) {
+			c.dropAssignment(condition.Columns[0])
 		}
 	}
+}
+
+// restated returns the value to which a condition pins a column, if the write assigns it that value too.
+func (c *Call) restated(condition sqltext.Condition) (driver.Value, bool) {
+	w := c.Statement.Write
+	if len(condition.Values) != 1 || len(w.Assigned) < 2 {
+		return nil, false
+	}
+	given, assigned := w.Given[condition.Columns[0]]
+	if !assigned {
+		return nil, false
+	}
+	to, _ := catalog.DriverValue(given.Value(c.Args))
+	from, _ := catalog.DriverValue(condition.Values[0].Value(c.Args))
+	_, isBytes := to.([]byte)
+	return to, !isBytes && from == to
+}
+
+// dropAssignment works on copies, because calls share their statement.
+func (c *Call) dropAssignment(column string) {
+	w := *c.Statement.Write
+	w.Assigned = slices.DeleteFunc(slices.Clone(w.Assigned), func(name string) bool { return name == column })
+	s := *c.Statement
+	s.Write = &w
+	s.Targets = []sqltext.Target{{Name: w.Table, Ops: w.Op, Assigned: w.Assigned}}
+	c.Statement = &s
 }
 
 // On runs the call as it is. Rows are read to the end, so the statement is over on return.
@@ -66,15 +89,6 @@ func (c *Call) On(ctx context.Context, pool gorm.ConnPool) (r Reply, err error) 
 	return r, err
 }
 
-// skim runs a query of kasket's own, and keeps one row more than is followed.
-func skim(ctx context.Context, pool gorm.ConnPool, text string, args []any) (*rowset.Values, error) {
-	rows, err := pool.QueryContext(ctx, text, args...)
-	if err != nil {
-		return nil, err
-	}
-	return rowset.Skim(rows, MaxRows+1)
-}
-
 // affected returns how many rows the database says it changed, or -1.
 func (r Reply) affected() int {
 	if r.Result != nil {
@@ -84,9 +98,3 @@ func (r Reply) affected() int {
 	}
 	return -1
 }
-
-// inserted is SQLite's result of an INSERT that was run as a query.
-type inserted struct{ lastID, rows int64 }
-
-func (i inserted) LastInsertId() (int64, error) { return i.lastID, nil }
-func (i inserted) RowsAffected() (int64, error) { return i.rows, nil }

@@ -3,16 +3,18 @@ package change
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"slices"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// MySQL has no RETURNING, so rows are read beside the write. The reads lock: under
-// REPEATABLE READ a plain one would see the transaction's snapshot, or fix it early.
-// They go by key, so that they lock only what the write does.
+// mysql reads rows beside the write, since only MariaDB has RETURNING, and not for updates.
+// The reads lock: under REPEATABLE READ a plain one would see the transaction's snapshot, or
+// fix it early. They lock only what the write does. They come before the write where they can,
+// because one after it clears the write's warnings.
+type mysql struct{}
+
 const (
 	byPrimaryKey = " FORCE INDEX (PRIMARY)"
 	exclusive    = " FOR UPDATE"
@@ -20,162 +22,181 @@ const (
 	unlocked     = ""
 )
 
-// keyed is the values to which a write's WHERE clause confines a unique key.
-type keyed struct {
-	columns []*catalog.Column
-	values  []any
-	count   int
-	// filtered is set if it has other conditions too.
-	filtered bool
+// countsRows is false for a write that returns rows, of which MariaDB counts none.
+func (mysql) countsRows(statement *sqltext.Write) bool { return !statement.Returning }
+
+func (mysql) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Quote(c.Name) }
+
+func (mysql) builder(w *write) *sqltext.Builder {
+	return &sqltext.Builder{Dialect: w.Session.Dialect, InlineNumbers: true}
 }
 
-func (o *Observer) pinnedKey() *keyed {
-	for _, key := range append([][]*catalog.Column{o.Table.PrimaryKey}, o.Table.UniqueKeys...) {
-		if len(key) == 0 || slices.Contains(key, nil) {
-			continue
-		}
-		pins, ok := o.Table.FixedValues(o.Call.Statement.Write.Where, key, MaxRows)
-		var values []any
-		for i := 0; ok && i < pins.Count*len(key); i++ {
-			operand := pins.Operand(i/len(key), i%len(key))
-			values, ok = append(values, operand.Value(o.Call.Args)), operand.Kind != sqltext.Null
-		}
-		if ok {
-			return &keyed{key, values, pins.Count, len(pins.Conditions) < len(o.Call.Statement.Write.Where)}
-		}
+func (m mysql) follow(ctx context.Context, w *write) (Reply, *sighting, error) {
+	switch {
+	case w.sql.Returning && !w.Call.Query:
+		return w.giveUp(ctx)
+	case w.sql.Returning && w.sql.Op != sqltext.Update:
+		return m.returning(ctx, w)
+	case w.sql.Op == sqltext.Insert:
+		return m.insertThenRead(ctx, w)
+	case w.Call.Statement.Diagnoses:
+		return w.giveUp(ctx) // its ROW_COUNT() would tell of a read before it
 	}
-	return nil
+	return m.updateOrDelete(ctx, w)
 }
 
-// readAround follows an UPDATE or DELETE. Under READ COMMITTED such a write keeps
-// no lock on a row that fails its other conditions, as in optimistic locking,
-// whereas a locking read by key would.
-func (o *Observer) readAround(ctx context.Context) (Reply, *sighting, error) {
-	key := o.pinnedKey()
-	if key == nil || !key.filtered || !o.likelyReadsCommitted(ctx) {
-		return o.lockThenWrite(ctx, key)
+// returning adds to the RETURNING of a MariaDB insert or delete.
+func (mysql) returning(ctx context.Context, w *write) (Reply, *sighting, error) {
+	got, err := w.runReturning(ctx, w.withReturning().Text(w.sql.Tail).SQL(), len(w.columns))
+	if isRejection(sqltext.MySQL, err) {
+		return w.giveUp(ctx)
 	}
-	if o.Call.Statement.Write.Op == sqltext.Update && !slices.ContainsFunc(o.Indexes, o.mayMove) && !o.mayMove(Index{Columns: key.columns}) {
-		return o.writeThenRead(ctx, key)
-	}
-	if o.Call.Statement.Write.Repeatable {
-		matching, _, err := o.read(ctx, "", o.where(o.Call.Statement.Write.Where), unlocked)
-		if err != nil {
-			return Reply{}, nil, err
-		} else if len(matching) == key.count {
-			return o.lockThenWrite(ctx, key)
-		}
-	}
-	reply, err := o.Call.On(ctx, o.Pool)
-	return reply, nil, err
+	mayConflict := !w.generatesKey() || len(w.Table.UniqueKeys) > 0
+	return Reply{Rows: got.rows}, &sighting{after: got.added, lacksOldValues: mayConflict}, err
 }
 
-// writeThenRead follows an UPDATE that moves no row. At any isolation level a
-// transaction sees the rows that it has changed.
-func (o *Observer) writeThenRead(ctx context.Context, key *keyed) (Reply, *sighting, error) {
-	reply, err := o.Call.On(ctx, o.Pool)
-	if err != nil || reply.affected() == 0 {
-		return reply, nil, err
+func (m mysql) updateOrDelete(ctx context.Context, w *write) (Reply, *sighting, error) {
+	key := w.pinnedKey()
+	if w.sql.Limited && (key == nil || key.count() > 1) || key == nil && !w.sql.Repeatable {
+		return w.giveUp(ctx) // a read would lock other rows than the write does
 	}
-	after, ok, err := o.readByKey(ctx, key.columns, key.values, unlocked)
-	if !ok || reply.affected() > len(after) {
-		return reply, nil, err
+	if key != nil && (!key.filtered || w.sql.Repeatable) {
+		return m.lockThenWrite(ctx, w, key)
 	}
-	return reply, &sighting{after: after}, nil
+	// What is left can be locked first only where the write keeps its lock on every row that it looks at.
+	locksGaps, err := m.locksGaps(ctx, w)
+	switch {
+	case err != nil:
+		return Reply{}, nil, err
+	case locksGaps:
+		return m.lockThenWrite(ctx, w, key)
+	case key != nil && w.sql.Op == sqltext.Update && !w.mayMoveAny() && !w.mayMove(Index{Columns: key.columns}):
+		return m.writeThenRead(ctx, w, key)
+	}
+	return w.giveUp(ctx)
 }
 
 // lockThenWrite reads the rows before the write, and again after it if they may move.
-func (o *Observer) lockThenWrite(ctx context.Context, pinned *keyed) (Reply, *sighting, error) {
-	before, complete, err := o.lockAffected(ctx, pinned)
+func (m mysql) lockThenWrite(ctx context.Context, w *write, key *keyed) (Reply, *sighting, error) {
+	before, complete, err := m.lock(ctx, w, key)
 	if err != nil {
 		return Reply{}, nil, err
 	}
-	reply, err := o.Call.On(ctx, o.Pool)
-	if err != nil || !complete || reply.affected() > len(before) {
+	reply, err := w.Call.On(ctx, w.Pool)
+	switch {
+	case err != nil || !complete || reply.affected() > len(before):
 		return reply, nil, err
-	}
-	if len(before) == 0 || reply.affected() == 0 || !slices.ContainsFunc(o.Indexes, o.mayMove) {
+	case len(before) == 0 || reply.affected() == 0 || !w.mayMoveAny():
 		return reply, &sighting{after: before}, nil
+	case len(w.Table.PrimaryKey) == 0:
+		return reply, &sighting{after: before, lacksOldValues: true}, nil
 	}
-	key := o.Table.PrimaryKey
-	if len(key) == 0 {
-		return reply, &sighting{after: before, moves: true}, nil
-	}
-	var values []any
+	locked := &keyed{columns: w.Table.PrimaryKey}
 	for _, r := range before {
-		for i, c := range key {
-			values = append(values, c.Argument(r[i]))
+		for i, c := range locked.columns {
+			locked.values = append(locked.values, c.Argument(r[i]))
 		}
 	}
-	after, ok, err := o.readByKey(ctx, key, values, shared)
+	after, ok, err := m.readByKey(ctx, w, locked, shared)
 	if !ok || len(after) != len(before) {
 		return reply, nil, err
 	}
 	return reply, &sighting{before: before, after: after}, nil
 }
 
-// lockAffected returns at least the rows that the write will change, if it can.
-func (o *Observer) lockAffected(ctx context.Context, key *keyed) (rows []row, complete bool, err error) {
-	w := o.Call.Statement.Write
-	if key != nil {
-		if rows, complete, err = o.readByKey(ctx, key.columns, key.values, exclusive); complete && len(rows) != key.count {
-			complete, err = o.locksGaps(ctx)
+// lock locks and returns the rows that the write will change. They are complete if no
+// other row can come to match, or if the write's count would show that one did.
+func (m mysql) lock(ctx context.Context, w *write, key *keyed) (rows []row, complete bool, err error) {
+	if key == nil {
+		// Like the write, need every column: else a scan of some covering index would lock every row.
+		b := w.selectors(w.builder().Text("SELECT ")).Text(",0")
+		for _, c := range w.Table.Columns {
+			b.Text(" AND ").Names(c.Name).Text(" IS NULL")
 		}
-		return rows, complete, err
+		b.Text(" FROM ").Fragment(w.sql.From, w.Call.Args).Text(" WHERE ").All(w.sql.Where, w.Call.Args)
+		return w.read(ctx, b.Text(limit, exclusive))
 	}
-	if !w.Repeatable || w.Limited {
-		return nil, false, nil
-	}
-	if complete, err = o.locksGaps(ctx); !complete {
+	rows, ok, err := m.readByKey(ctx, w, key, exclusive)
+	if !ok {
 		return nil, false, err
 	}
-	// Like the write, need every column: else a scan of some covering index would lock every row.
-	b := &sqltext.Builder{Dialect: o.Session.Dialect}
-	o.selectors(b.Text("SELECT "), w.Alias).Text(",0")
-	for _, c := range o.Table.Columns {
-		b.Text(" AND ").Names(c.Name).Text(" IS NULL")
+	if len(rows) == key.count() || len(rows) == 0 && !w.Call.Query {
+		return rows, true, nil
 	}
-	return o.rowsOf(ctx, b.Text(" FROM ").Fragment(w.From, o.Call.Args).Text(" WHERE ").All(w.Where, o.Call.Args).Text(limit, exclusive))
+	complete, err = m.locksGaps(ctx, w)
+	return rows, complete, err
 }
 
-// readByKey reads the rows with the given values of a unique key. Left to itself,
-// MySQL scans a small table for a list of values, and so locks every row.
-func (o *Observer) readByKey(ctx context.Context, key []*catalog.Column, values []any, lock string) (rows []row, ok bool, err error) {
-	names := catalog.Names(key)
-	if slices.Equal(key, o.Table.PrimaryKey) {
-		return o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) { b.In(names, values) }, lock)
+// writeThenRead follows an update that moves no row, below REPEATABLE READ.
+func (m mysql) writeThenRead(ctx context.Context, w *write, key *keyed) (Reply, *sighting, error) {
+	reply, err := w.Call.On(ctx, w.Pool)
+	if err != nil || reply.affected() == 0 {
+		return reply, nil, err
 	}
-	b, open := &sqltext.Builder{Dialect: o.Session.Dialect}, "("
-	for tuple := range slices.Chunk(values, len(key)) {
-		o.selectFrom(b.Text(open)).Text(" WHERE ").In(names, tuple).Text(lock, ")")
+	after, ok, err := m.readByKey(ctx, w, key, unlocked)
+	if !ok || reply.affected() > len(after) {
+		return reply, nil, err
+	}
+	return reply, &sighting{after: after}, nil
+}
+
+// readByKey reads the rows with the given values of a unique key. Left to itself, MySQL scans
+// a small table for a list of values, and so locks every row. Only the primary key's index has
+// a known name to force, so any other key gets one query for each value.
+func (m mysql) readByKey(ctx context.Context, w *write, key *keyed, lock string) (rows []row, ok bool, err error) {
+	b := m.builder(w)
+	if slices.Equal(key.columns, w.Table.PrimaryKey) {
+		m.whereKey(w.selectFrom(b).Text(byPrimaryKey), w, key, key.values)
+		return w.read(ctx, b.Text(limit, lock))
+	}
+	open := "("
+	for tuple := range slices.Chunk(key.values, len(key.columns)) {
+		m.whereKey(w.selectFrom(b.Text(open)), w, key, tuple)
+		b.Text(lock, ")")
 		open = " UNION ALL ("
 	}
-	rows, ok, err = o.rowsOf(ctx, b)
-	// Two values may find one row.
-	seen := make(map[string]bool, len(rows))
-	return slices.DeleteFunc(rows, func(r row) (repeated bool) {
-		text := fmt.Sprintf("%#v", r)
-		repeated, seen[text] = seen[text], true
-		return repeated
-	}), ok, err
+	if key.count() > 1 {
+		b.Text(limit) // in place of the session's sql_select_limit
+	}
+	rows, ok, err = w.read(ctx, b)
+	return distinct(rows), ok, err // two values may find one row
+}
+
+// whereKey appends the WHERE clause for some values of a key, and for the write's other conditions if it can.
+//
+// Under READ COMMITTED a write unlocks a row that fails those conditions, as in optimistic locking.
+// A query does so when it scans a range, but not when it looks up one value. So each value
+// is spelled as a range, and IF hides the write's own spelling from the planner.
+func (mysql) whereKey(b *sqltext.Builder, w *write, key *keyed, values []any) {
+	b.Text(" WHERE ")
+	if !key.filtered || !w.sql.Repeatable {
+		b.In(catalog.Names(key.columns), values)
+		return
+	}
+	b.Text("IF(").All(w.sql.Where, w.Call.Args).Text(",1,0) AND (")
+	for i, value := range values {
+		column := i % len(key.columns)
+		switch {
+		case column > 0:
+			b.Text(" AND ")
+		case i > 0:
+			b.Text(" OR ")
+		}
+		name := key.columns[column].Name
+		b.Names(name).Text(">=").Arg(value).Text(" AND ").Names(name).Text("<=").Arg(value)
+	}
+	b.Text(")")
 }
 
 // locksGaps reports whether a locking read keeps other rows from coming to match.
-func (o *Observer) locksGaps(ctx context.Context) (bool, error) {
-	if o.Isolation != sql.LevelDefault {
-		return o.Isolation >= sql.LevelRepeatableRead, nil
+func (mysql) locksGaps(ctx context.Context, w *write) (bool, error) {
+	if w.Isolation != sql.LevelDefault {
+		return w.Isolation >= sql.LevelRepeatableRead, nil
 	}
 	variable := "@@transaction_isolation"
-	if o.Session.MariaDB {
+	if w.Session.MariaDB {
 		variable = "@@tx_isolation"
 	}
-	var locks bool
-	err := o.Tx.QueryRowContext(ctx, "SELECT "+variable+" NOT LIKE 'READ-%'").Scan(&locks)
-	return locks, err
-}
-
-// likelyReadsCommitted reports whether a write keeps no lock on rows that it passes over.
-func (o *Observer) likelyReadsCommitted(ctx context.Context) bool {
-	locks, err := o.locksGaps(ctx)
-	return err == nil && !locks // the write will meet the error too
+	rows, _, err := w.read(ctx, w.builder().Text("SELECT 1 FROM DUAL WHERE ", variable, " NOT LIKE 'READ-%' LIMIT 1"))
+	return len(rows) > 0, err
 }

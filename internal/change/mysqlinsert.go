@@ -5,54 +5,74 @@ import (
 	"strconv"
 
 	"github.com/kasket-go/kasket/internal/catalog"
-	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
 // insertThenRead reads the rows of an INSERT after it. Locking an upsert's rows
 // first would deadlock, so their old values stay unknown.
-func (o *Observer) insertThenRead(ctx context.Context) (Reply, *sighting, error) {
-	reply, err := o.Call.On(ctx, o.Pool)
-	w, n := o.Call.Statement.Write, reply.affected()
-	if err != nil || n <= 0 || len(w.Values) == 0 {
+func (m mysql) insertThenRead(ctx context.Context, w *write) (Reply, *sighting, error) {
+	reply, err := w.Call.On(ctx, w.Pool)
+	listed, affected := w.insertedRows(), reply.affected()
+	if err != nil || affected <= 0 || listed == 0 || listed > MaxRows {
 		return reply, nil, err
 	}
-	tuples := len(w.Values) / len(w.Columns)
 	firstID, _ := reply.Result.LastInsertId()
-	allNew := !w.OnConflict || tuples == 1 && n == 1 && firstID > 0 || len(o.Table.UniqueKeys) == 0
-	var (
-		after []row
-		ok    bool
-	)
-	if key, values := o.insertedKey(); o.generatesKey() && allNew && n <= MaxRows {
-		tuples = n
-		after, ok, err = o.read(ctx, byPrimaryKey, func(b *sqltext.Builder) {
-			b.Names(o.Table.PrimaryKey[0].Name).Text(" IN (")
-			for i := range n {
-				b.Comma(i).Text(strconv.FormatUint(uint64(firstID), 10), "+", strconv.Itoa(i), "*@@auto_increment_increment")
-			}
-			b.Text(")")
-		}, shared)
-	} else if key != nil {
-		after, ok, err = o.readByKey(ctx, key, values, shared)
+	// An insert counts as one affected row, and an update as two.
+	oneInsert := listed == 1 && affected == 1
+	mayConflict := w.sql.OnConflict && len(w.Table.UniqueKeys) > 0
+	if w.generatesKey() && affected == listed && (!mayConflict || oneInsert && firstID > 0) {
+		after, ok, err := m.readGenerated(ctx, w, uint64(firstID), listed)
+		if !ok || len(after) != listed {
+			return reply, nil, err
+		}
+		return reply, &sighting{after: after}, nil
 	}
-	if !ok || len(after) != tuples {
+	key := m.insertedKey(w)
+	if key == nil || !m.canLookUp(ctx, w, key) {
+		return reply, nil, nil
+	}
+	after, ok, err := m.readByKey(ctx, w, key, shared)
+	if !ok || len(after) != listed {
 		return reply, nil, err
 	}
-	// An insert counts as one affected row, and an update as two.
-	return reply, &sighting{after: after, moves: (tuples > 1 || n > 1) && (!o.generatesKey() || !allNew)}, nil
+	return reply, &sighting{after: after, lacksOldValues: !oneInsert}, nil
 }
 
-// insertedKey returns a unique key that finds each row that the INSERT touched, and its values.
-// An upsert hits a row through the primary key first, and then through any other.
-func (o *Observer) insertedKey() ([]*catalog.Column, []any) {
-	keys := [][]*catalog.Column{o.Table.PrimaryKey}
-	if !o.Call.Statement.Write.OnConflict || len(o.Table.UniqueKeys) == 1 && (o.generatesKey() || len(o.Table.PrimaryKey) == 0) {
-		keys = append(keys, o.Table.UniqueKeys...)
+// readGenerated reads the rows that one statement inserted under keys of the server's choice, which are consecutive.
+func (m mysql) readGenerated(ctx context.Context, w *write, firstID uint64, count int) ([]row, bool, error) {
+	b := w.selectFrom(m.builder(w)).Text(byPrimaryKey, " WHERE ").Names(w.Table.PrimaryKey[0].Name).Text(" IN (")
+	for i := range count {
+		b.Comma(i).Text(strconv.FormatUint(firstID, 10), "+", strconv.Itoa(i), "*@@auto_increment_increment")
 	}
-	for _, key := range keys {
-		if values, ok := o.supplied(key); ok {
-			return key, values
+	return w.read(ctx, b.Text(")", limit, shared))
+}
+
+// insertedKey returns values of a unique key that find each row that the INSERT touched, or nil.
+// An upsert hits a row through the primary key first, and then through any other.
+func (mysql) insertedKey(w *write) *keyed {
+	keys := w.uniqueKeys()
+	oneWayToConflict := len(w.Table.UniqueKeys) == 1 && (w.generatesKey() || len(w.Table.PrimaryKey) == 0)
+	if w.sql.OnConflict && !oneWayToConflict {
+		keys = keys[:1]
+	}
+	for _, columns := range keys {
+		if key := w.suppliedValues(columns); key != nil {
+			return key
 		}
 	}
-	return nil, nil
+	return nil
+}
+
+// canLookUp reports whether the key's index finds the values. To compare a
+// text column with a number, MySQL scans the table and locks every row.
+func (mysql) canLookUp(ctx context.Context, w *write, key *keyed) bool {
+	for i, arg := range key.values {
+		value, _ := catalog.DriverValue(arg)
+		switch value.(type) {
+		case int64, uint64, bool:
+			if _, fits := key.columns[i%len(key.columns)].AppendEqualityKey(ctx, w.Tx, nil, value); !fits {
+				return false
+			}
+		}
+	}
+	return true
 }

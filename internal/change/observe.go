@@ -4,9 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"regexp"
 	"slices"
-	"strconv"
 
 	"gorm.io/gorm"
 
@@ -27,236 +25,126 @@ type Observer struct {
 	// Pool runs the write itself, perhaps prepared; Tx runs the reads around it.
 	Pool, Tx gorm.ConnPool
 	// Isolation is the level that the transaction was begun with, which may be the default.
+	// MySQL does not show a level that SET TRANSACTION chose for one transaction: where
+	// that may have happened, this must be sql.LevelReadCommitted.
 	Isolation sql.IsolationLevel
 	// OwnsTransaction is set if the write is alone in a transaction that kasket began for it.
+	// That transaction may be rolled back and begun again.
 	OwnsTransaction bool
 	// OwnSettings is set once a statement in the transaction has changed its session, as SET LOCAL ROLE does.
+	// The catalog then no longer tells what may be read, so no SQL is added.
 	OwnSettings bool
 	// CanReturn is set if the dialector allows RETURNING.
 	CanReturn bool
+}
 
-	// columns is what is read of each row: the primary key, then the other indexed columns.
-	columns []*catalog.Column
+// server is how the changed rows are learnt on one family of servers.
+type server interface {
+	// follow runs the write, and returns its rows. They are nil if they could not be learnt.
+	follow(ctx context.Context, w *write) (Reply, *sighting, error)
+	// selector returns the expression that reads a column of the row called alias.
+	selector(w *write, c *catalog.Column, alias string) string
+	// countsRows reports whether the driver's count of zero for the statement means that no row changed.
+	countsRows(statement *sqltext.Write) bool
+}
+
+var servers = map[sqltext.Server]server{
+	sqltext.Postgres: postgres{},
+	sqltext.MySQL:    mysql{},
+	sqltext.SQLite:   sqlite{},
 }
 
 type row = []driver.Value
 
-// sighting is the rows that a write changed.
+// sighting is the rows that a write changed, and perhaps others.
 type sighting struct {
+	// before may be empty if the write moves no row from one value of an index to another.
 	before, after []row
-	// moves is set if before may lack the old values of assigned columns.
-	moves bool
+	// lacksOldValues is set if a row may have moved from a value that is not in before.
+	lacksOldValues bool
 }
 
 // Run runs the write. The change is nil if no row changed.
 func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
-	w, whole := o.Call.Statement.Write, &Table{Table: o.Table, Model: o.Call.Model}
-	o.Indexes = slices.DeleteFunc(o.Indexes, func(index Index) bool {
-		return len(o.Retouched) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool { return c.Derived || o.Table.Includes(o.Retouched, c) })
-	})
-	o.columns = slices.Clone(o.Table.PrimaryKey)
-	for _, index := range o.Indexes {
-		for _, c := range index.Columns {
-			if !slices.Contains(o.columns, c) {
-				o.columns = append(o.columns, c)
-			}
-		}
+	w := newWrite(o)
+	if !w.isUnderstood() {
+		return w.runBlind(ctx, w.wholeTable())
 	}
-	understood := len(o.Indexes) > 0 && !o.Table.Coarse && o.Call.Statement.Params == len(o.Call.Args) && (w.Op == sqltext.Insert || w.Where != nil)
-	if pinned := o.pinned(ctx, understood); pinned != nil {
-		return o.runBlind(ctx, pinned)
+	if pinned := w.pinnedChange(ctx); pinned != nil {
+		return w.runBlind(ctx, pinned)
 	}
-	var observe func(context.Context) (Reply, *sighting, error)
-	switch mysql := o.Session.Server == sqltext.MySQL; {
-	case !understood || len(o.columns) == 0, mysql && w.Returning && !o.Call.Query:
-	case mysql && w.Returning && w.Op != sqltext.Update, !mysql && o.CanReturn && !w.Limited:
-		observe = o.returning
-	case mysql && w.Op == sqltext.Insert:
-		observe = o.insertThenRead
-	case mysql:
-		observe = o.readAround
+	if o.OwnSettings {
+		return w.runBlind(ctx, w.wholeTable())
 	}
-	if observe == nil {
-		return o.runBlind(ctx, whole)
-	}
-	reply, seen, err := observe(ctx)
+
+	reply, seen, err := w.server.follow(ctx, w)
 	switch {
-	case err == nil && o.changedNothing(reply):
+	case err != nil:
+		return reply, w.wholeTable(), err
+	case w.changedNothing(reply):
 		return reply, nil, nil
-	case err != nil || seen == nil || max(len(seen.before), len(seen.after)) > MaxRows:
-		return reply, whole, err
-	case len(seen.before)+len(seen.after) == 0:
+	case seen == nil:
+		return reply, w.wholeTable(), nil
+	case len(seen.before) == 0 && len(seen.after) == 0:
 		return reply, nil, nil
 	}
-	return reply, o.touched(ctx, seen), nil
+	return reply, w.changeOf(ctx, seen), nil
 }
 
 // runBlind runs the write as it is, given what it can change at most.
-func (o *Observer) runBlind(ctx context.Context, most *Table) (Reply, *Table, error) {
-	reply, err := o.Call.On(ctx, o.Pool)
-	if o.changedNothing(reply) && !o.Table.Coarse {
-		most = nil
+func (w *write) runBlind(ctx context.Context, most *Table) (Reply, *Table, error) {
+	reply, err := w.Call.On(ctx, w.Pool)
+	if err == nil && w.changedNothing(reply) && !w.Table.Coarse {
+		return reply, nil, nil
 	}
 	return reply, most, err
 }
 
-// changedNothing reports whether the reply shows that. MariaDB counts no rows of a write that returns them.
-func (o *Observer) changedNothing(reply Reply) bool {
-	return reply.affected() == 0 && (!o.Call.Statement.Write.Returning || o.Session.Server != sqltext.MySQL)
+// giveUp runs the write as it is, for a server that cannot follow it.
+func (w *write) giveUp(ctx context.Context) (Reply, *sighting, error) {
+	reply, err := w.Call.On(ctx, w.Pool)
+	return reply, nil, err
 }
 
-// pinned returns the change if the WHERE clause alone tells it, as in an update by key of a table with no other index.
-func (o *Observer) pinned(ctx context.Context, understood bool) *Table {
-	if !understood || o.Call.Statement.Write.Op == sqltext.Insert || slices.ContainsFunc(o.Indexes, o.mayMove) {
+func (w *write) changedNothing(reply Reply) bool {
+	return reply.affected() == 0 && w.server.countsRows(w.sql)
+}
+
+func (w *write) wholeTable() *Table { return &Table{Table: w.Table, Model: w.Call.Model} }
+
+// pinnedChange returns the change if the WHERE clause alone tells it, as in an
+// update by key of a table with no other index.
+func (w *write) pinnedChange(ctx context.Context) *Table {
+	if w.sql.Op == sqltext.Insert || w.mayMoveAny() {
 		return nil
 	}
-	t := &Table{Table: o.Table, Model: o.Call.Model, Indexes: map[string]*Values{}}
-	for _, index := range slices.Backward(o.Indexes) { // the primary key is the likeliest to be pinned
-		values, ok := index.pinned(ctx, o.Tx, o.Table, o.Call)
+	t := &Table{Table: w.Table, Model: w.Call.Model, Indexes: map[string]*Values{}}
+	for _, index := range slices.Backward(w.followed) { // the primary key is the likeliest to be pinned
+		values, ok := index.pinned(ctx, w.Tx, w.Table, w.Call)
 		if !ok {
 			return nil
 		}
-		values.Saved = o.saved(values.Saved)
-		t.Indexes[index.Name], t.rows = values, max(t.rows, len(values.Guards))
+		if w.sql.Op == sqltext.Delete {
+			values.Saved = nil
+		}
+		t.Indexes[index.Name] = values
+		t.rows = max(t.rows, len(values.Guards))
 	}
 	return t
 }
 
-// saved returns the values that the write leaves in the table, given those of its rows.
-func (o *Observer) saved(tuples []driver.Value) []driver.Value {
-	if o.Call.Statement.Write.Op == sqltext.Delete {
-		return nil
+// changeOf returns the change that the rows make.
+func (w *write) changeOf(ctx context.Context, seen *sighting) *Table {
+	rows := Rows{Columns: w.columns, Before: seen.before, After: seen.after}
+	if w.sql.Op == sqltext.Delete {
+		rows = Rows{Columns: w.columns, Before: seen.after}
 	}
-	return tuples
-}
-
-// mayMove reports whether the write can change an existing row's value of the index.
-func (o *Observer) mayMove(index Index) bool {
-	return len(o.Call.Statement.Write.Assigned) > 0 && slices.ContainsFunc(index.Columns, func(c *catalog.Column) bool {
-		// An upsert's rows are told apart by primary key, which triggers leave alone.
-		if o.Call.Statement.Write.Op == sqltext.Insert && slices.Contains(o.Table.PrimaryKey, c) {
-			return o.Table.Includes(o.Call.Statement.Write.Assigned, c)
-		}
-		return o.Table.MayChange(c, o.Call.Statement.Write.Assigned)
-	})
-}
-
-func (o *Observer) touched(ctx context.Context, seen *sighting) *Table {
-	t := &Table{Table: o.Table, Model: o.Call.Model, Indexes: map[string]*Values{}, rows: max(len(seen.before), len(seen.after))}
-	t.OnlyNew = !o.Call.Statement.Write.OnConflict && o.generatesKey()
-	rows := slices.Concat(seen.before, seen.after)
-	for _, index := range o.Indexes {
-		if seen.moves && o.mayMove(index) {
-			continue
-		}
-		tuples := make([]driver.Value, 0, len(rows)*len(index.Columns))
-		for _, r := range rows {
-			for _, c := range index.Columns {
-				tuples = append(tuples, r[slices.Index(o.columns, c)])
-			}
-		}
-		if guards, ok := index.guards(ctx, o.Tx, tuples); ok {
-			t.Indexes[index.Name] = &Values{guards, o.saved(tuples[len(seen.before)*len(index.Columns):])}
-		}
+	known := w.followed
+	if seen.lacksOldValues {
+		known = slices.DeleteFunc(slices.Clone(known), w.mayMove)
 	}
+	t := FromRows(ctx, w.Tx, w.Table, known, rows)
+	t.Model = w.Call.Model
+	t.OnlyNew = len(t.Indexes) > 0 && !w.sql.OnConflict && w.generatesKey()
 	return t
-}
-
-// selectors appends what is read of a row called alias.
-func (o *Observer) selectors(b *sqltext.Builder, alias string) *sqltext.Builder {
-	for i, c := range o.columns {
-		b.Comma(i).Text(c.Selector(alias, o.mayBeGone(c)))
-	}
-	return b
-}
-
-// mayBeGone reports whether only other builds index the column. They may have
-// left, and a migration may have dropped it a moment ago.
-func (o *Observer) mayBeGone(c *catalog.Column) bool {
-	if slices.Contains(o.Table.PrimaryKey, c) || o.Call.Model != nil && o.Call.Model.FieldsByDBName[c.Name] != nil {
-		return false
-	}
-	return !slices.ContainsFunc(o.Indexes, func(index Index) bool {
-		return slices.Contains(index.Columns, c) && slices.Contains(o.Declared, index.Name)
-	})
-}
-
-var limit = " LIMIT " + strconv.Itoa(MaxRows+1)
-
-// read selects rows of the table, up to one more than is followed. If the query
-// is refused and the transaction can go on, it returns no error, and ok is false.
-func (o *Observer) read(ctx context.Context, hint string, where func(*sqltext.Builder), lock string) (rows []row, ok bool, err error) {
-	b := &sqltext.Builder{Dialect: o.Session.Dialect, InlineNumbers: o.Session.Server == sqltext.MySQL}
-	where(o.selectFrom(b).Text(hint, " WHERE "))
-	return o.rowsOf(ctx, b.Text(limit, lock))
-}
-
-func (o *Observer) selectFrom(b *sqltext.Builder) *sqltext.Builder {
-	return o.selectors(b.Text("SELECT "), o.Call.Statement.Write.Alias).Text(" FROM ").Fragment(o.Call.Statement.Write.From, o.Call.Args)
-}
-
-// unsent matches the refusal of an argument by the driver. The write will report it, under its own position.
-var unsent = regexp.MustCompile(`^(sql: converting argument|failed to encode args)`)
-
-func (o *Observer) rowsOf(ctx context.Context, b *sqltext.Builder) (rows []row, ok bool, err error) {
-	values, err := skim(ctx, o.Tx, b.SQL(), b.Args)
-	switch {
-	case err == nil:
-		return values.Rows, values.Count <= MaxRows, nil
-	case o.Session.Survives(err), unsent.MatchString(err.Error()):
-		return nil, false, nil
-	}
-	return nil, false, err
-}
-
-// where returns a function that appends conditions of the write.
-func (o *Observer) where(conditions []sqltext.Condition) func(*sqltext.Builder) {
-	return func(b *sqltext.Builder) { b.All(conditions, o.Call.Args) }
-}
-
-// supplied returns an INSERT's values for the columns, tuple after tuple, if it gives them all.
-func (o *Observer) supplied(columns []*catalog.Column) ([]any, bool) {
-	w := o.Call.Statement.Write
-	if slices.ContainsFunc(columns, o.Table.Stamps) {
-		return nil, false
-	}
-	var values []any
-	for tuple := range slices.Chunk(w.Values, max(len(w.Columns), 1)) {
-		for _, c := range columns {
-			at := slices.IndexFunc(w.Columns, func(name string) bool { return c != nil && o.Table.Column(name) == c })
-			if at < 0 || tuple[at].Kind != sqltext.Argument && tuple[at].Kind != sqltext.Literal || o.generates(c, tuple[at]) {
-				return nil, false
-			}
-			values = append(values, tuple[at].Value(o.Call.Args))
-		}
-	}
-	return values, len(values) > 0 && len(values) <= MaxRows*len(columns)
-}
-
-// generates reports whether inserting the operand makes the database pick the column's value.
-func (o *Observer) generates(c *catalog.Column, operand sqltext.Operand) bool {
-	if !c.AutoIncrement || operand.Kind == sqltext.Expression {
-		return false
-	}
-	value, ok := catalog.DriverValue(operand.Value(o.Call.Args))
-	return ok && (value == nil || o.Session.Server == sqltext.MySQL && c.Canonical(value) == driver.Value(int64(0)))
-}
-
-// generatesKey reports whether the database picks the primary key of every inserted row.
-func (o *Observer) generatesKey() bool {
-	w, key := o.Call.Statement.Write, o.Table.PrimaryKey
-	if len(key) != 1 || !key[0].AutoIncrement || o.Table.Stamps(key[0]) || len(w.Values) == 0 {
-		return false
-	}
-	for at, name := range w.Columns {
-		if o.Table.Column(name) != key[0] {
-			continue
-		}
-		for tuple := range slices.Chunk(w.Values, len(w.Columns)) {
-			if !o.generates(key[0], tuple[at]) {
-				return false
-			}
-		}
-	}
-	return true
 }

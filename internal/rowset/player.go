@@ -86,6 +86,22 @@ func (c *cursor) ColumnTypeScanType(i int) reflect.Type { return c.Types[i] }
 func (c *cursor) Close() error                          { return nil }
 func (c *cursor) HasNextResultSet() bool                { return c.Values.Next != nil }
 
+// column returns what the driver told of a column, which is nothing for rows from the cache.
+func (c *cursor) column(i int) *sql.ColumnType {
+	if i < len(c.Described) {
+		return c.Described[i]
+	}
+	return new(sql.ColumnType)
+}
+
+func (c *cursor) ColumnTypeDatabaseTypeName(i int) string      { return c.column(i).DatabaseTypeName() }
+func (c *cursor) ColumnTypeLength(i int) (int64, bool)         { return c.column(i).Length() }
+func (c *cursor) ColumnTypeNullable(i int) (nullable, ok bool) { return c.column(i).Nullable() }
+
+func (c *cursor) ColumnTypePrecisionScale(i int) (precision, scale int64, ok bool) {
+	return c.column(i).DecimalSize()
+}
+
 func (c *cursor) NextResultSet() error {
 	if c.Values.Next == nil {
 		return io.EOF

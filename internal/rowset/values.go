@@ -20,7 +20,9 @@ type Values struct {
 	Columns []string
 	// Types holds what the driver would scan each column into.
 	Types []reflect.Type
-	Rows  [][]driver.Value
+	// Described holds all that the driver tells of each column. It is nil for rows from the cache.
+	Described []*sql.ColumnType
+	Rows      [][]driver.Value
 	// Count is the number of rows, counting those that were not kept.
 	Count int
 	// Err is what ended the rows early, if anything did.
@@ -45,7 +47,7 @@ func Capture(rows *sql.Rows) (*Values, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Values{Columns: make([]string, len(types)), Types: make([]reflect.Type, len(types))}
+	v := &Values{Columns: make([]string, len(types)), Types: make([]reflect.Type, len(types)), Described: types}
 	for i, t := range types {
 		v.Columns[i], v.Types[i] = t.Name(), t.ScanType()
 	}
@@ -101,7 +103,9 @@ func (v *Values) CutColumns(n int) [][]driver.Value {
 	for i, row := range v.Rows {
 		v.Rows[i], cut[i] = row[:width], row[width:]
 	}
-	v.Columns, v.Types = v.Columns[:width], v.Types[:min(width, len(v.Types))]
+	v.Columns = v.Columns[:width]
+	v.Types = v.Types[:min(width, len(v.Types))]
+	v.Described = v.Described[:min(width, len(v.Described))]
 	return cut
 }
 
