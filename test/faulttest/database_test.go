@@ -92,17 +92,37 @@ func TestAFleetOfStrictTransactionsOutlivesItsStore(t *testing.T) {
 	})
 }
 
-func TestAFleetOutlivesARestartOfTheDatabase(t *testing.T) {
-	t.Parallel()
-	server, database := testenv.StartPostgres(t)
-	f := newFleet(t, database, redisURL(testenv.StartRedis(t)))
-	f.usual.DatabaseMayFail, f.inDoubt = true, math.MaxInt32
-	f.launch(2).suffer("database restarted", func() {
+// restartOf returns the fault of a database that crashes and comes back. It must be called before workers start.
+func restartOf(f *fleet, server *testenv.Server) fault {
+	f.usual.DatabaseMayFail = true
+	f.inDoubt = math.MaxInt32
+	return fault{"database restarted", func() {
 		server.Kill()
 		time.Sleep(faultTime)
 		server.Restart()
-	}, nothing)
-	f.plain = database.Open(t, nil)
-	f.run(faultTime)
+		f.plain = f.usual.Database.Open(f, nil)
+	}, nothing}
+}
+
+func TestAFleetOutlivesARestartOfTheDatabase(t *testing.T) {
+	each(t, []string{testenv.Postgres, testenv.MySQL}, func(t *testing.T, kind string) {
+		t.Parallel()
+		start := testenv.StartPostgres
+		if kind == testenv.MySQL {
+			start = func(t testing.TB) (*testenv.Server, testenv.Database) { return testenv.StartMySQL(t, kind) }
+		}
+		server, database := start(t)
+		f := newFleet(t, database, redisURL(testenv.StartRedis(t)))
+		restart := restartOf(f, server)
+		f.launch(2).suffer(restart.name, restart.cause, restart.repair)
+		f.run(faultTime)
+		f.finish()
+	})
+}
+
+func TestAFleetBehindPgbouncerOutlivesWorkersThatJoinAndAreKilled(t *testing.T) {
+	f, _ := onRedis(t, testenv.Postgres)
+	f.usual.Database = testenv.StartPgbouncer(t, f.usual.Database, f.usual.Connections)
+	f.launch(2).suffer("workers join and are killed", func() { f.churn(2) }, nothing)
 	f.finish()
 }

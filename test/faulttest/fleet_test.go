@@ -1,6 +1,7 @@
 package faulttest
 
 import (
+	"cmp"
 	"encoding/json"
 	"net/rpc"
 	"os"
@@ -57,10 +58,11 @@ func newFleet(t *testing.T, database testenv.Database, store string) *fleet {
 // start adds a worker that reads, and does not write yet.
 func (f *fleet) start(changes ...func(*spec)) *member {
 	f.Helper()
-	m := &member{spec: f.usual, cmd: exec.Command(os.Args[0])}
+	m := &member{spec: f.usual}
 	for _, change := range changes {
 		change(&m.spec)
 	}
+	m.cmd = exec.Command(cmp.Or(m.Program, os.Args[0]))
 	encoded, err := json.Marshal(m.spec)
 	require.NoError(f, err)
 	m.cmd.Env = append(os.Environ(), workerVariable+"="+string(encoded), "GORACE=halt_on_error=1", "GOGC=400")
@@ -134,6 +136,15 @@ func (f *fleet) collect(m *member) (tally Tally) {
 // drop forgets a worker that is gone or stopped.
 func (f *fleet) drop(m *member) {
 	f.members = slices.DeleteFunc(slices.Clone(f.members), func(other *member) bool { return other == m })
+}
+
+// crash kills a worker in the middle of its work.
+func (f *fleet) crash(m *member) {
+	f.Helper()
+	f.collect(m)
+	f.drop(m)
+	m.kill()
+	f.inDoubt += writersPerWorker
 }
 
 // retire ends a worker as a deploy does.

@@ -62,8 +62,10 @@ const (
 	bareBuild = "bare"
 )
 
-// spec says what a worker is.
+// spec says what a worker is. Workers of an earlier release read it too, so its fields keep their names.
 type spec struct {
+	// Program is the worker's test binary, or empty for this one.
+	Program  string
 	Database testenv.Database
 	Ledger   string
 	// Store is a Redis URL, or memcached:// or gocache:// with addresses, or empty for the in-process store.

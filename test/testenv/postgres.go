@@ -57,6 +57,8 @@ func startPostgres(t testing.TB, program string, args ...string) (*Server, Datab
 func postgresBin(t testing.TB) string {
 	t.Helper()
 	if path, err := exec.LookPath("initdb"); err == nil {
+		path, err = filepath.EvalSymlinks(path) // the other programs may have no link
+		require.NoError(t, err)
 		return filepath.Dir(path)
 	}
 	// Debian keeps the server's programs off the PATH.
