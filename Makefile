@@ -25,8 +25,8 @@ test-oldest:
 
 # The differential test, on the two SQLite drivers that the other tests do not use.
 test-sqlite-drivers:
-	$(GO_TEST) -tags mattn -run 'TestRandomWork/sqlite' ./test/difftest
-	$(GO_TEST) -tags glebarez -run 'TestRandomWork/sqlite' ./test/difftest
+	$(GO_TEST) -tags mattn -run 'Random/sqlite' ./test/difftest
+	$(GO_TEST) -tags glebarez -run 'Random/sqlite' ./test/difftest
 
 lint:
 	go vet $(PACKAGES)

@@ -23,22 +23,31 @@ type operation struct {
 }
 
 func (o operation) run(db *gorm.DB) apptest.Answer {
-	return o.kind(&dice{rand.New(rand.NewPCG(o.seed, 0)), o.table, o.ids, db.PrepareStmt && db.Name() == "mysql"}, db)
+	d := &dice{
+		table:  o.table,
+		random: rand.New(rand.NewPCG(o.seed, 0)),
+		ids:    o.ids,
+		strict: db.PrepareStmt && db.Name() == "mysql",
+	}
+	return o.kind(d, db)
 }
 
 // dice makes an operation's choices.
 type dice struct {
-	*rand.Rand
 	*table
-	ids map[string][]any
+	random *rand.Rand
+	ids    map[string][]any
 	// strict rules out misfits. Once a MySQL prepared statement has been given a
 	// number it reads strings as numbers too, so plain GORM is no oracle there.
 	strict bool
 }
 
-func pick[T any](d *dice, from ...T) T { return from[d.IntN(len(from))] }
+// roll returns a number from 0 to n-1.
+func (d *dice) roll(n int) int { return d.random.IntN(n) }
 
-func (d *dice) oneIn(n int) bool { return d.IntN(n) == 0 }
+func pick[T any](d *dice, from ...T) T { return from[d.roll(len(from))] }
+
+func (d *dice) oneIn(n int) bool { return d.roll(n) == 0 }
 
 func (d *dice) value(name string) any {
 	c := d.columns[slices.IndexFunc(d.columns, func(c column) bool { return c.name == name })]
@@ -56,7 +65,7 @@ func (d *dice) argument(column string) any {
 }
 
 func (d *dice) arguments(column string) []any {
-	list := make([]any, 1+d.IntN(5))
+	list := make([]any, 1+d.roll(5))
 	for i := range list {
 		list[i] = d.argument(column)
 	}
@@ -73,7 +82,8 @@ func (d *dice) list() any  { return reflect.New(reflect.SliceOf(reflect.TypeOf(d
 
 // with returns a pointer to a model with values in the named columns.
 func (d *dice) with(db *gorm.DB, columns ...string) any {
-	row, stmt := d.blank(), gorm.Statement{DB: db}
+	row := d.blank()
+	stmt := gorm.Statement{DB: db}
 	must(stmt.Parse(row))
 	for _, name := range columns {
 		must(stmt.Schema.LookUpField(name).Set(context.Background(), reflect.ValueOf(row), d.value(name)))
@@ -94,14 +104,16 @@ func (d *dice) filled(withID bool) (names []string) {
 func (d *dice) row(db *gorm.DB) any {
 	row := d.with(db, d.filled(d.oneIn(3))...)
 	if item, ok := row.(*Item); ok && d.oneIn(2) {
-		item.Settings, item.Parts = map[string]string{"k": "é"}, make([]Part, d.IntN(3))
+		item.Settings = map[string]string{"k": "é"}
+		item.Parts = make([]Part, d.roll(3))
 	}
 	return row
 }
 
 func (d *dice) rows(db *gorm.DB) any {
-	list, columns := reflect.ValueOf(d.list()), d.filled(d.oneIn(3))
-	for range 1 + d.IntN(3) {
+	list := reflect.ValueOf(d.list())
+	columns := d.filled(d.oneIn(3))
+	for range 1 + d.roll(3) {
 		list.Elem().Set(reflect.Append(list.Elem(), reflect.ValueOf(d.with(db, columns...)).Elem()))
 	}
 	return list.Interface()
@@ -117,7 +129,8 @@ func (d *dice) where(db *gorm.DB) *gorm.DB {
 	for _, column := range index {
 		db = d.pin(db, column)
 	}
-	switch other := d.column(); d.IntN(20) {
+	other := d.column()
+	switch d.roll(20) {
 	case 0:
 		return db.Where(other+" > ?", d.value(other))
 	case 1:
@@ -139,7 +152,7 @@ func (d *dice) where(db *gorm.DB) *gorm.DB {
 }
 
 func (d *dice) pin(db *gorm.DB, column string) *gorm.DB {
-	switch d.IntN(11) {
+	switch d.roll(11) {
 	case 0:
 		return db.Where(column, d.argument(column))
 	case 1:
@@ -158,6 +171,21 @@ func (d *dice) pin(db *gorm.DB, column string) *gorm.DB {
 		return db.Where(column + pick(d, " = '1'", " = 'a'", " IN ('2', '3')", " IS NULL", " = 1"))
 	}
 	return db.Where(column+" = ?", d.argument(column))
+}
+
+// decorate puts comments, semicolons and spaces in and around a statement. Not
+// every server accepts them all, and kasket must then fail as plain GORM does.
+func (d *dice) decorate(sql string) string {
+	if d.oneIn(3) {
+		return sql
+	}
+	if d.oneIn(3) {
+		sql = strings.ReplaceAll(sql, " ", pick(d, "  ", "\n", "\r\n", " \t", " /* c */ ", " /* ; ' */ ", " -- c\n"))
+	}
+	before := pick(d, "", "", "", " ", "\n\t", "/* c */", "/* DELETE; */ ", "-- c\n", "-- it's;\r\n", "# c\n", ";")
+	after := pick(d, "", " ", "\n", ";", " ;\n", ";;", " -- c", " -- c;\n", " --", " # c", " /* c */", " /* ; */ ;",
+		"; -- c", ";\n-- c\n", "; /* c */", "; /* c */ ;")
+	return before + sql + after
 }
 
 func answer(db *gorm.DB, value any) apptest.Answer {

@@ -4,4 +4,6 @@
 // A seed fixes the operations, and is the name of its subtest. For a long run:
 //
 //	go test ./test/difftest -run Random -seeds 200 -steps 300
+//
+// With -tags mattn or -tags glebarez, SQLite is reached through that driver.
 package difftest

@@ -45,37 +45,50 @@ func handles(from, to int) (rows []Handle) {
 // In a small table MySQL prefers a scan, which would lock every row.
 func TestWritesLockNoOtherRows(t *testing.T) {
 	ids := []int{1, 2, 3, 4, 5}
-	byName := clause.OnConflict{Columns: []clause.Column{{Name: "name"}}, DoUpdates: clause.Assignments(map[string]any{"score": 7})}
-	writes := map[string]func(*gorm.DB) *gorm.DB{
-		"delete by ids": func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, ids) },
-		"update by ids": func(db *gorm.DB) *gorm.DB { return db.Model(&Handle{}).Where(ids).Update("score", 7) },
+	byName := clause.OnConflict{
+		Columns:   []clause.Column{{Name: "name"}},
+		DoUpdates: clause.Assignments(map[string]any{"score": 7}),
+	}
+	type write = func(*gorm.DB) *gorm.DB
+	deleteWhere := func(conditions ...any) write {
+		return func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, conditions...) }
+	}
+	updateWhere := func(condition any) write {
+		return func(db *gorm.DB) *gorm.DB { return db.Model(&Handle{}).Where(condition).Update("score", 7) }
+	}
+	writes := map[string]write{
+		"delete by ids":       deleteWhere(ids),
+		"delete by names":     deleteWhere("name IN ?", []string{"h1", "h2", "h3", "h4"}),
+		"delete by range":     deleteWhere("id < 5"),
+		"failed lock by name": deleteWhere("name = ? AND score = ?", "h1", 0),
+		"some of the ids":     deleteWhere("id IN ? AND id * score > ?", ids, 3),
+		"update by ids":       updateWhere(ids),
+		"update by range":     updateWhere("id < 5"),
+		"update by prefix":    updateWhere("name < 'h4'"),
 		"rename by ids": func(db *gorm.DB) *gorm.DB {
 			return db.Exec("UPDATE handles SET name = CONCAT(name, 'x') WHERE id IN ?", ids)
 		},
-		"delete by names":        func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, "name IN ?", []string{"h1", "h2", "h3", "h4"}) },
-		"delete by range":        func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, "id < 5") },
-		"update by range":        func(db *gorm.DB) *gorm.DB { return db.Model(&Handle{}).Where("id < 5").Update("score", 7) },
-		"update by prefix":       func(db *gorm.DB) *gorm.DB { return db.Model(&Handle{}).Where("name < 'h4'").Update("score", 7) },
-		"failed optimistic lock": func(db *gorm.DB) *gorm.DB { return db.Model(&Handle{ID: 1}).Where("score = ?", 0).Update("score", 7) },
-		"failed lock by name":    func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, "name = ? AND score = ?", "h1", 0) },
-		"some of the ids":        func(db *gorm.DB) *gorm.DB { return db.Delete(&Handle{}, "id IN ? AND id * score > ?", ids, 3) },
-		"batch":                  func(db *gorm.DB) *gorm.DB { return db.Create(handles(10, 30)) },
-		"upsert by name":         func(db *gorm.DB) *gorm.DB { return db.Clauses(byName).Create(handles(1, 5)) },
+		"failed optimistic lock": func(db *gorm.DB) *gorm.DB {
+			return db.Model(&Handle{ID: 1}).Where("score = ?", 0).Update("score", 7)
+		},
+		"batch":          func(db *gorm.DB) *gorm.DB { return db.Create(handles(10, 30)) },
+		"upsert by name": func(db *gorm.DB) *gorm.DB { return db.Clauses(byName).Create(handles(1, 5)) },
 	}
 	onServers(t, func(t *testing.T, d testenv.Database) {
 		a := apptest.New(t, d, &Handle{})
 		a.Must(a.Plain.Create(handles(1, 8)))
 		a.Warm(apptest.First[Handle]("name = ?", "h1"))
-		unlocked := func(db *gorm.DB, level sql.IsolationLevel, write func(*gorm.DB) *gorm.DB) (ids []int) {
+		unlocked := func(db *gorm.DB, level sql.IsolationLevel, run write) (ids []int) {
 			tx := a.Must(db.Begin(&sql.TxOptions{Isolation: level}))
 			defer tx.Rollback()
-			a.Must(write(tx))
+			a.Must(run(tx))
 			a.Must(a.Plain.Raw("SELECT id * score FROM handles FOR UPDATE SKIP LOCKED").Scan(&ids))
 			return ids
 		}
-		for name, write := range writes {
+		for name, run := range writes {
 			for _, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadCommitted} {
-				assert.Subset(t, unlocked(a.DB, level, write), unlocked(a.Plain, level, write), "%s, %v: %q", name, level, a.Wire.Queries())
+				got := unlocked(a.DB, level, run)
+				assert.Subset(t, got, unlocked(a.Plain, level, run), "%s, %v: %q", name, level, a.Wire.Queries())
 			}
 		}
 	}, testenv.Postgres, testenv.MariaDB, testenv.MySQL)
@@ -88,6 +101,8 @@ func TestChangeOfUniqueColumnAddsNoDeadlock(t *testing.T) {
 		t.Run(set, func(t *testing.T) { changeUniqueColumn(t, set) })
 	}
 }
+
+const waitingForLocks = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
 func changeUniqueColumn(t *testing.T, set string) {
 	onServers(t, func(t *testing.T, d testenv.Database) {
@@ -102,7 +117,7 @@ func changeUniqueColumn(t *testing.T, set string) {
 		renamed := make(chan error, 1)
 		go func() { renamed <- a.DB.Exec("UPDATE handles SET " + set + " WHERE id = 1").Error }()
 		require.Eventually(t, func() bool {
-			return len(rowsOf(t, a.Plain, "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'")) > 0
+			return len(rowsOf(t, a.Plain, waitingForLocks)) > 0
 		}, time.Minute, 5*time.Millisecond)
 		a.Must(child.Exec("UPDATE handles SET score = 2 WHERE id = 1"))
 		a.Must(child.Commit())
@@ -112,8 +127,11 @@ func changeUniqueColumn(t *testing.T, set string) {
 }
 
 func readCommitted(d testenv.Database) testenv.Database {
-	if d.Kind != testenv.Postgres {
-		d.DSN += map[string]string{testenv.MySQL: "&transaction_isolation", testenv.MariaDB: "&tx_isolation"}[d.Kind] + "=%27READ-COMMITTED%27"
+	switch d.Kind {
+	case testenv.MySQL:
+		d.DSN += "&transaction_isolation=%27READ-COMMITTED%27"
+	case testenv.MariaDB:
+		d.DSN += "&tx_isolation=%27READ-COMMITTED%27"
 	}
 	return d
 }
@@ -122,10 +140,14 @@ func TestOptimisticLockingUnderReadCommittedExpiresOnlyItsRow(t *testing.T) {
 	onServers(t, func(t *testing.T, d testenv.Database) {
 		a := apptest.New(t, readCommitted(d), &Login{})
 		a.Must(a.DB.Create([]Login{{ID: 1, Email: "a", Team: 1, Amount: 1}, {ID: 2, Email: "b", Team: 2, Amount: 1}}))
-		own := []apptest.Read{apptest.First[Login](1), apptest.First[Login]("email = ?", "a"), apptest.Find[Login]("team = ?", 1)}
+		own := []apptest.Read{
+			apptest.First[Login](1), apptest.First[Login]("email = ?", "a"), apptest.Find[Login]("team = ?", 1),
+		}
 		others := []apptest.Read{apptest.First[Login](2), apptest.Find[Login]("team = ?", 2)}
 		a.Warm(slices.Concat(own, others)...)
-		for version, write := range []string{"UPDATE logins SET amount = 2", "UPDATE logins SET amount = 3, email = 'c'", "DELETE FROM logins"} {
+		for version, write := range []string{
+			"UPDATE logins SET amount = 2", "UPDATE logins SET amount = 3, email = 'c'", "DELETE FROM logins",
+		} {
 			a.Must(a.DB.Exec(write + " WHERE id = 1 AND amount = 0"))
 			a.Hit(own...)
 			a.Must(a.DB.Exec(write+" WHERE id = 1 AND amount = ?", version+1))
@@ -140,7 +162,9 @@ func TestOptimisticLockingUnderReadCommittedExpiresOnlyItsRow(t *testing.T) {
 func TestRowThatComesToMatchIsNotMissed(t *testing.T) {
 	onServers(t, func(t *testing.T, d testenv.Database) {
 		a := apptest.New(t, readCommitted(d), &Login{})
-		late := []apptest.Read{apptest.First[Login](2), apptest.Find[Login]("team = ?", 2), apptest.First[Login]("email = ?", "late")}
+		late := []apptest.Read{
+			apptest.First[Login](2), apptest.Find[Login]("team = ?", 2), apptest.First[Login]("email = ?", "late"),
+		}
 		for _, write := range []string{
 			"UPDATE logins SET team = 9 WHERE amount = 1",
 			"UPDATE logins SET team = 9 WHERE id IN (1, 2)",

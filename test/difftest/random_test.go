@@ -1,7 +1,6 @@
 package difftest_test
 
 import (
-	"database/sql/driver"
 	"flag"
 	"fmt"
 	"maps"
@@ -17,7 +16,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
-	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/test/apptest"
 	"github.com/kasket-go/kasket/test/testenv"
 )
@@ -34,6 +32,14 @@ var (
 const remembered = 12
 
 func TestRandomWorkMatchesPlainGORM(t *testing.T) {
+	eachSeed(t, (*trial).run, func(t *testing.T, total counts) {
+		require.GreaterOrEqual(t, total.hits, total.reads*2/5, "too few reads hit")
+		require.LessOrEqual(t, total.failedWrites, total.writes/2, "too few writes work")
+	})
+}
+
+// eachSeed runs a trial for each seed on each database, and then has a database's counts checked.
+func eachSeed(t *testing.T, run func(*trial), check func(*testing.T, counts)) {
 	testenv.EachDatabase(t, func(t *testing.T, database testenv.Database) {
 		twin := testenv.NewDatabase(t, database.Kind)
 		if database.Kind == testenv.MySQL {
@@ -44,11 +50,10 @@ func TestRandomWorkMatchesPlainGORM(t *testing.T) {
 		}
 		total := new(counts)
 		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-			t.Run(fmt.Sprint(seed), func(t *testing.T) { newTrial(t, database, twin, seed, total).run() })
+			t.Run(fmt.Sprint(seed), func(t *testing.T) { run(newTrial(t, database, twin, seed, total)) })
 		}
 		t.Logf("%+v", *total)
-		require.GreaterOrEqual(t, total.hits, total.reads*2/5, "too few reads hit")
-		require.LessOrEqual(t, total.failedWrites, total.writes/2, "too few writes work")
+		check(t, *total)
 	})
 }
 
@@ -57,9 +62,10 @@ type counts struct{ reads, hits, writes, failedWrites int }
 // trial gives the same writes to an App and to a twin database without the
 // plugin, and the same reads to the App's two handles.
 type trial struct {
-	*apptest.App
-	*counts
+	t      *testing.T
+	app    *apptest.App
 	twin   *gorm.DB
+	total  *counts
 	random *rand.Rand
 	now    time.Time
 	// ids holds those that writes may name, and sought those that reads may.
@@ -69,17 +75,25 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, database, twin testenv.Database, seed uint64, total *counts) *trial {
-	tr := &trial{counts: total, random: rand.New(rand.NewPCG(seed, 1)), now: noon, ids: map[string][]any{}, sought: map[string][]any{}}
+	tr := &trial{
+		t:      t,
+		total:  total,
+		random: rand.New(rand.NewPCG(seed, 1)),
+		now:    noon,
+		ids:    map[string][]any{},
+		sought: map[string][]any{},
+	}
 	config := func() *gorm.Config {
 		return &gorm.Config{PrepareStmt: seed&1 != 0, NowFunc: func() time.Time { return tr.now }}
 	}
-	tr.App, tr.twin = apptest.Open(t, database, config()), twin.Open(t, config())
-	tr.Plain = database.Open(t, config())
-	for _, db := range []*gorm.DB{tr.Plain, tr.twin} {
+	tr.app = apptest.Open(t, database, config())
+	tr.app.Plain = database.Open(t, config())
+	tr.twin = twin.Open(t, config())
+	for _, db := range []*gorm.DB{tr.app.Plain, tr.twin} {
 		require.NoError(t, db.Migrator().DropTable(models...))
 		require.NoError(t, db.Migrator().CreateTable(models...))
 	}
-	tr.Use(kasket.Config{WriteThrough: seed&2 != 0, MaxCollectionSize: []int{100, 100, 2}[seed%3]}, models...)
+	tr.app.Use(kasket.Config{WriteThrough: seed&2 != 0, MaxCollectionSize: []int{100, 100, 2}[seed%3]}, models...)
 	return tr
 }
 
@@ -99,13 +113,13 @@ func (tr *trial) run() {
 		if step%10 == 0 {
 			table = tables[tr.random.IntN(len(tables))]
 			for i := range reads {
-				reads[i] = tr.newRead(table)
+				reads[i] = tr.newRead(table, read)
 			}
 			if table.name == "parts" && tr.random.IntN(2) == 0 {
 				table = items
 			}
 		}
-		reads[tr.random.IntN(remembered)] = tr.newRead(table)
+		reads[tr.random.IntN(remembered)] = tr.newRead(table, read)
 		for _, o := range reads {
 			tr.read(o)
 		}
@@ -116,18 +130,21 @@ func (tr *trial) run() {
 	}
 }
 
-func (tr *trial) newRead(table *table) operation {
-	return operation{tr.random.Uint64(), table, maps.Clone(tr.sought), read}
+func (tr *trial) newRead(table *table, kind func(*dice, *gorm.DB) apptest.Answer) operation {
+	return operation{tr.random.Uint64(), table, maps.Clone(tr.sought), kind}
 }
 
 func (tr *trial) read(o operation) {
-	got := o.run(tr.DB)
-	events, sent := tr.Events(), tr.Wire.Queries()
-	if want := o.run(tr.Plain); !assert.ObjectsAreEqual(want, got) {
-		require.Equal(tr.T, want, got, "read:\n%s\nsent %q\nevents %v\nafter:\n%s", explain(o, tr.Plain), sent, events, tr.lastWrite)
+	got := o.run(tr.app.DB)
+	events := tr.app.Events()
+	sent := tr.app.Wire.Queries()
+	if want := o.run(tr.app.Plain); !assert.ObjectsAreEqual(want, got) {
+		require.Equal(tr.t, want, got, "read:\n%s\nsent %q\nevents %v\nafter:\n%s",
+			explain(o, tr.app.Plain), sent, events, tr.lastWrite)
 	}
-	if tr.reads++; len(sent) == 0 && len(events) > 0 && events[0].Kind == kasket.EventHit {
-		tr.hits++
+	tr.total.reads++
+	if len(sent) == 0 && len(events) > 0 && events[0].Kind == kasket.EventHit {
+		tr.total.hits++
 	}
 }
 
@@ -135,38 +152,53 @@ func (tr *trial) write(table *table, kind func(*dice, *gorm.DB) apptest.Answer) 
 	o := operation{tr.random.Uint64(), table, tr.ids, kind}
 	tr.now = tr.now.Add(time.Second)
 	log := new(transcript)
-	want, got := o.run(log.on(tr.twin)), o.run(tr.DB)
-	tr.lastWrite = fmt.Sprintf("%s\nsent as:\n%s", log, strings.Join(tr.Wire.Queries(), "\n"))
-	require.Equal(tr.T, want, got, tr.lastWrite)
-	require.Empty(tr.T, tr.Events(kasket.EventError), tr.lastWrite)
-	if tr.writes++; want.Err != "" {
-		tr.failedWrites++
+	want := o.run(log.on(tr.twin))
+	got := o.run(tr.app.DB)
+	tr.lastWrite = fmt.Sprintf("%s\nsent as:\n%s", log, strings.Join(tr.app.Wire.Queries(), "\n"))
+	require.Equal(tr.t, want, got, tr.lastWrite)
+	require.Empty(tr.t, tr.app.Events(kasket.EventError), tr.lastWrite)
+	tr.total.writes++
+	if want.Err != "" {
+		tr.total.failedWrites++
 	}
 	tr.compare(o.table)
 }
 
 // rowsOf returns the driver's own values, which no conversion can blur.
-func rowsOf(t testing.TB, db *gorm.DB, query string) [][]driver.Value {
+func rowsOf(t testing.TB, db *gorm.DB, query string) (all [][]any) {
 	rows, err := db.Raw(query).Rows()
 	require.NoError(t, err)
-	values, err := rowset.Capture(rows)
+	defer rows.Close()
+	columns, err := rows.Columns()
 	require.NoError(t, err)
-	return values.Rows
+	for rows.Next() {
+		row := make([]any, len(columns))
+		pointers := make([]any, len(columns))
+		for i := range row {
+			pointers[i] = &row[i]
+		}
+		require.NoError(t, rows.Scan(pointers...))
+		all = append(all, row)
+	}
+	require.NoError(t, rows.Err())
+	return all
 }
 
 // compare checks that the twins hold the same rows, and notes their ids.
 func (tr *trial) compare(table *table) {
 	query := "SELECT * FROM " + table.name + " ORDER BY " + strings.Join(table.unique[0], ", ")
-	want := rowsOf(tr.T, tr.twin, query)
-	require.Equal(tr.T, want, rowsOf(tr.T, tr.Plain, query), tr.lastWrite)
+	want := rowsOf(tr.t, tr.twin, query)
+	require.Equal(tr.t, want, rowsOf(tr.t, tr.app.Plain, query), tr.lastWrite)
 
 	var ids []any
 	last := int64(0)
 	for _, row := range want {
 		if id, ok := row[0].(int64); ok && id > 0 {
-			ids, last = append(ids, id), id
+			ids = append(ids, id)
+			last = id
 		}
 	}
 	tr.sought[table.name] = append(slices.Clip(ids), last+1, last+2)
-	tr.ids[table.name] = append(ids, last&^1+2, last&^1+4)
+	lastEven := last - last%2 // writes name even ids, for MySQL's sake
+	tr.ids[table.name] = append(ids, lastEven+2, lastEven+4)
 }

@@ -18,8 +18,9 @@ func read(d *dice, db *gorm.DB) apptest.Answer {
 		// NULL clears some fields and leaves others as they were.
 		one = d.with(db, d.filled(false)[min(2, len(d.filled(false))):]...)
 	}
-	rows, key := d.where(db.Model(d.blank())), d.unique[0][0]
-	switch d.IntN(22) {
+	rows := d.where(db.Model(d.blank()))
+	key := d.unique[0][0]
+	switch d.roll(24) {
 	case 0:
 		for _, column := range pick(d, d.unique...) {
 			db = db.Where(column+" = ?", d.value(column))
@@ -39,9 +40,9 @@ func read(d *dice, db *gorm.DB) apptest.Answer {
 		return unordered(rows.Find(pointers), pointers)
 	case 7:
 		order := d.column() + pick(d, "", " DESC") + ", " + d.key()
-		return answer(rows.Order(order).Limit(d.IntN(4)).Offset(d.IntN(2)).Find(many), many)
+		return answer(rows.Order(order).Limit(d.roll(4)).Offset(d.roll(2)).Find(many), many)
 	case 8:
-		return answer(rows.Order(d.key()).Limit(d.IntN(4)-1).Find(many), many)
+		return answer(rows.Order(d.key()).Limit(d.roll(4)-1).Find(many), many)
 	case 9:
 		var count int64
 		return answer(rows.Count(&count), &count)
@@ -61,10 +62,8 @@ func read(d *dice, db *gorm.DB) apptest.Answer {
 		return answer(d.where(db.Table(d.name)).Order(d.key()).Find(&maps), &maps)
 	case 15:
 		return unordered(rows.Scan(many), many)
-	case 16:
-		column := d.index()[0]
-		raw := db.Raw("select * from "+d.name+" t where t."+column+" in ?;", d.arguments(column))
-		return unordered(pick(d, raw.Scan, func(dest any) *gorm.DB { return raw.Find(dest) })(many), many)
+	case 16, 20, 21:
+		return rawRead(d, db)
 	case 17:
 		if _, inside := db.Statement.ConnPool.(gorm.TxCommitter); inside {
 			break // in an aborted transaction, GORM's prepared Row panics
@@ -75,10 +74,21 @@ func read(d *dice, db *gorm.DB) apptest.Answer {
 		return answer(&gorm.DB{Error: err}, value)
 	case 18, 19:
 		if d.association != "" {
-			rows = rows.Preload(pick(d, d.association, map[string]string{"Parts": "Parts.Item", "Item": "Item.Parts"}[d.association]))
+			thereAndBack := map[string]string{"Parts": "Parts.Item", "Item": "Item.Parts"}[d.association]
+			rows = rows.Preload(pick(d, d.association, thereAndBack))
 		}
 	}
 	return unordered(rows.Find(many), many)
+}
+
+func rawRead(d *dice, db *gorm.DB) apptest.Answer {
+	column := d.index()[0]
+	query := db.Raw(d.decorate("select * from "+d.name+" t where t."+column+" in ?"), d.arguments(column))
+	rows := d.list()
+	if d.oneIn(2) {
+		return unordered(query.Scan(rows), rows)
+	}
+	return unordered(query.Find(rows), rows)
 }
 
 // total makes the order of First and Last total, which for a composite key it is not.
@@ -96,11 +106,12 @@ func unordered(db *gorm.DB, dest any) apptest.Answer {
 }
 
 func sortRows(v reflect.Value) {
-	switch v = reflect.Indirect(v); {
-	case v.Kind() == reflect.Struct:
+	v = reflect.Indirect(v)
+	switch v.Kind() {
+	case reflect.Struct:
 		sortRows(v.FieldByName("Parts"))
 		sortRows(v.FieldByName("Item"))
-	case v.Kind() == reflect.Slice:
+	case reflect.Slice:
 		rows := make([]any, v.Len())
 		for i := range rows {
 			sortRows(v.Index(i))

@@ -44,12 +44,14 @@ func brief(db *gorm.DB, uploads []Upload) string {
 // is not parallel, since it counts the allocations of the whole process.
 func TestHugeInputsBehaveAsInPlainGORM(t *testing.T) {
 	const megabyte = 1 << 20
-	ids, literals := make([]int, 100_000), new(strings.Builder)
+	ids := make([]int, 100_000)
+	literals := new(strings.Builder)
 	for i := range ids {
 		ids[i] = i + 1
 		fmt.Fprint(literals, i+1, ",")
 	}
-	list, body := "id IN ("+literals.String()+"0)", make([]byte, 10*megabyte)
+	list := "id IN (" + literals.String() + "0)"
+	body := make([]byte, 10*megabyte)
 	find := func(conditions ...any) func(*gorm.DB) string {
 		return func(db *gorm.DB) string {
 			var uploads []Upload
@@ -80,7 +82,8 @@ func TestHugeInputsBehaveAsInPlainGORM(t *testing.T) {
 	}
 	for _, kind := range []string{testenv.Postgres, testenv.MySQL} {
 		t.Run(kind, func(t *testing.T) {
-			a, twin := apptest.New(t, testenv.NewDatabase(t, kind), &Upload{}), testenv.NewDatabase(t, kind).Open(t, nil)
+			a := apptest.New(t, testenv.NewDatabase(t, kind), &Upload{})
+			twin := testenv.NewDatabase(t, kind).Open(t, nil)
 			require.NoError(t, twin.AutoMigrate(&Upload{}))
 			a.Must(a.DB.Create(make([]Upload, 2)))
 			a.Must(twin.Create(make([]Upload, 2)))

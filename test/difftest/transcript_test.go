@@ -11,19 +11,20 @@ import (
 )
 
 // transcript is a logger that keeps statements for a failure's message.
-type transcript struct {
-	logger.Interface
-	strings.Builder
-}
+type transcript struct{ text strings.Builder }
 
-func (t *transcript) on(db *gorm.DB) *gorm.DB {
-	t.Interface = logger.Discard
-	return db.Session(&gorm.Session{Logger: t})
-}
+func (t *transcript) on(db *gorm.DB) *gorm.DB { return db.Session(&gorm.Session{Logger: t}) }
+
+func (t *transcript) String() string { return t.text.String() }
+
+func (t *transcript) LogMode(logger.LogLevel) logger.Interface { return t }
+func (*transcript) Info(context.Context, string, ...any)       {}
+func (*transcript) Warn(context.Context, string, ...any)       {}
+func (*transcript) Error(context.Context, string, ...any)      {}
 
 func (t *transcript) Trace(_ context.Context, _ time.Time, statement func() (string, int64), err error) {
 	sql, rows := statement()
-	fmt.Fprintf(t, "%s -- %d rows, error %v\n", sql, rows, err)
+	fmt.Fprintf(&t.text, "%q: %d rows, error %v\n", sql, rows, err)
 }
 
 func explain(read operation, db *gorm.DB) string {

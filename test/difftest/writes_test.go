@@ -19,7 +19,7 @@ func write(d *dice, db *gorm.DB) apptest.Answer {
 
 func create(d *dice, db *gorm.DB) apptest.Answer {
 	row, rows := d.row(db), d.rows(db)
-	switch d.IntN(7) {
+	switch d.roll(7) {
 	case 0:
 		return answer(db.Create(rows), rows)
 	case 1:
@@ -40,7 +40,7 @@ func upsert(d *dice, db *gorm.DB) apptest.Answer {
 		conflict.Columns = append(conflict.Columns, clause.Column{Name: name})
 	}
 	rows := pick(d, d.row, d.rows)(db)
-	switch d.IntN(6) {
+	switch d.roll(6) {
 	case 0:
 		return answer(db.Save(rows), rows)
 	case 1:
@@ -73,7 +73,8 @@ func update(d *dice, db *gorm.DB) apptest.Answer {
 		db = db.Clauses(clause.Returning{})
 	}
 	db = db.Model(row)
-	switch column := d.column(); {
+	column := d.column()
+	switch {
 	case d.oneIn(5) && d.counter != "":
 		return answer(db.UpdateColumn(d.counter, gorm.Expr("("+d.counter+" + ?) % 4", 1)), nil)
 	case d.oneIn(8):
@@ -90,7 +91,9 @@ func remove(d *dice, db *gorm.DB) apptest.Answer {
 	if d.oneIn(2) {
 		db = db.Unscoped()
 	}
-	switch row, rows := d.with(db, d.unique[0]...), d.list(); d.IntN(5) {
+	row := d.with(db, d.unique[0]...)
+	rows := d.list()
+	switch d.roll(5) {
 	case 0:
 		return unordered(d.where(db).Clauses(clause.Returning{}).Delete(rows), rows)
 	case 1:
@@ -105,11 +108,11 @@ func remove(d *dice, db *gorm.DB) apptest.Answer {
 // take a value for SET and one for WHERE, or a whole ROW.
 var rawWrites = []string{
 	"UPDATE {table} SET {set} = @set WHERE {where} = @where",
-	"/* c */ update {table} AS t set {set} = @set where t.{where} = @where; ",
-	"UPDATE {table} SET {set} = @set WHERE {where} = @where -- c",
+	"update {table} AS t set {set} = @set where t.{where} = @where",
 	"UPDATE {table} SET {set} = @set WHERE {where} <> @where ORDER BY {key} LIMIT 1",
 	"UPDATE {table} SET {set} = @set WHERE {where} = @where RETURNING {key}",
-	"UPDATE {table} SET {set} = @set WHERE {where} IN (SELECT * FROM (SELECT {where} FROM {table} WHERE {where} = @where) x)",
+	"UPDATE {table} SET {set} = @set " +
+		"WHERE {where} IN (SELECT * FROM (SELECT {where} FROM {table} WHERE {where} = @where) x)",
 	"UPDATE {table} SET {set} = @set FROM (SELECT 1 AS one) x WHERE {where} = @where",
 	"UPDATE {table} JOIN (SELECT 1 AS one) x SET {set} = @set WHERE {where} = @where",
 	"UPDATE IGNORE {table} SET {set} = @set WHERE {where} = @where",
@@ -129,15 +132,19 @@ var rawWrites = []string{
 }
 
 func raw(d *dice, db *gorm.DB) apptest.Answer {
-	set, where, columns := d.column(), d.index()[0], d.filled(d.oneIn(2))
+	set := d.column()
+	where := d.index()[0]
+	columns := d.filled(d.oneIn(2))
 	var row []any
 	for _, name := range columns {
 		row = append(row, d.value(name))
 	}
-	sql := strings.NewReplacer("{table}", d.name, "{set}", set, "{where}", where, "{key}", d.key(), "{columns}", strings.Join(columns, ",")).
-		Replace(pick(d, rawWrites...))
+	names := strings.NewReplacer(
+		"{table}", d.name, "{set}", set, "{where}", where, "{key}", d.key(), "{columns}", strings.Join(columns, ","))
+	sql := d.decorate(names.Replace(pick(d, rawWrites...)))
 	args := map[string]any{"set": d.value(set), "where": d.argument(where), "row": row}
-	switch rows := d.list(); d.IntN(4) {
+	rows := d.list()
+	switch d.roll(4) {
 	case 0:
 		return unordered(db.Raw(sql, args).Scan(rows), rows)
 	case 1:
@@ -150,7 +157,7 @@ func raw(d *dice, db *gorm.DB) apptest.Answer {
 func transaction(d *dice, db *gorm.DB) apptest.Answer {
 	var answers []apptest.Answer
 	err := db.Transaction(func(tx *gorm.DB) error {
-		for range 1 + d.IntN(4) {
+		for range 1 + d.roll(4) {
 			answers = append(answers, pick(d, read, write, write, write, nested)(d, tx))
 		}
 		return pick(d, nil, nil, errors.New("changed its mind"))
