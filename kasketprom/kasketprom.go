@@ -23,15 +23,23 @@ import (
 // To register several caches, give each a label with [prometheus.WrapRegistererWith].
 func NewCollector(cache *kasket.Cache) prometheus.Collector {
 	c := &collector{cache: cache}
-	c.stats, c.status = newStatsMetrics(&c.descriptions), newStatusMetrics(&c.descriptions)
+	c.stats = newStatsMetrics(&c.descriptions)
+	c.status = newStatusMetrics(&c.descriptions)
 	return c
 }
 
 type collector struct {
-	descriptions
-	cache  *kasket.Cache
-	stats  statsMetrics
-	status statusMetrics
+	descriptions descriptions
+	cache        *kasket.Cache
+	stats        statsMetrics
+	status       statusMetrics
+}
+
+// Describe implements [prometheus.Collector].
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range c.descriptions {
+		out <- d
+	}
 }
 
 // Collect implements [prometheus.Collector].
@@ -42,13 +50,6 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 
 // descriptions lists the metrics as they are defined.
 type descriptions []*prometheus.Desc
-
-// Describe implements [prometheus.Collector].
-func (ds *descriptions) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range *ds {
-		out <- d
-	}
-}
 
 func (ds *descriptions) counter(name, help string, labels ...string) metric {
 	return ds.add(prometheus.CounterValue, name+"_total", help, labels)

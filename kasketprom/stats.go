@@ -32,8 +32,10 @@ func newStatsMetrics(ds *descriptions) statsMetrics {
 		bypasses:      ds.counter("bypasses", "Number of reads that could not use the cache.", "table", "reason"),
 		verified:      ds.counter("verified", "Number of hits that were compared with the database.", "table"),
 		mismatches:    ds.counter("mismatches", "Number of verified hits that differed from the database.", "table"),
-		evictions:     ds.counter("evictions", "Number of entries that the in-process store dropped to make room.", "table"),
-		expirations:   ds.counter("expirations", "Number of entries that outlived their TTL in the in-process store.", "table"),
+		evictions: ds.counter("evictions",
+			"Number of entries that the in-process store dropped to make room.", "table"),
+		expirations: ds.counter("expirations",
+			"Number of entries that outlived their TTL in the in-process store.", "table"),
 	}
 }
 

@@ -20,11 +20,12 @@ type statusMetrics struct {
 
 func newStatusMetrics(ds *descriptions) statusMetrics {
 	return statusMetrics{
-		up:              ds.gauge("status_up", "Whether this scrape could read the control table."),
-		paused:          ds.gauge("paused", "Whether caching is paused in every process."),
-		alone:           ds.gauge("alone", "Whether no other process uses kasket on the database."),
-		tableState:      ds.gauge("table_state", "1 for the state that a table is in.", "table", "state"),
-		wholeTableState: ds.gauge("whole_table_state", "1 for the state that the loading of a whole table is in.", "table", "state"),
+		up:         ds.gauge("status_up", "Whether this scrape could read the control table."),
+		paused:     ds.gauge("paused", "Whether caching is paused in every process."),
+		alone:      ds.gauge("alone", "Whether no other process uses kasket on the database."),
+		tableState: ds.gauge("table_state", "1 for the state that a table is in.", "table", "state"),
+		wholeTableState: ds.gauge("whole_table_state",
+			"1 for the state that the loading of a whole table is in.", "table", "state"),
 		nodeUp:          ds.gauge("node_up", "Whether a node of the store answered.", "node"),
 		nodeBytes:       ds.gauge("node_bytes", "Memory that a node uses.", "node"),
 		nodeMaxBytes:    ds.gauge("node_max_bytes", "Memory that a node may use, or 0 if it tells no limit.", "node"),
@@ -40,9 +41,10 @@ func (m *statusMetrics) collect(out chan<- prometheus.Metric, cache *kasket.Cach
 
 	nodes := names{}
 	for _, node := range status.Nodes {
-		if !nodes.add(node.Address) {
+		if nodes.has(node.Address) {
 			continue
 		}
+		nodes.add(node.Address)
 		out <- m.nodeUp.at(flag(node.Err == nil), node.Address)
 		if node.Err != nil {
 			continue // zeros would look like a restart
@@ -61,9 +63,10 @@ func (m *statusMetrics) collect(out chan<- prometheus.Metric, cache *kasket.Cach
 	out <- m.alone.at(flag(status.Alone))
 	tables := names{}
 	for _, table := range status.Tables {
-		if !tables.add(table.Name) {
+		if tables.has(table.Name) {
 			continue
 		}
+		tables.add(table.Name)
 		out <- m.tableState.at(1, table.Name, table.State)
 		if table.Whole != "" {
 			out <- m.wholeTableState.at(1, table.Name, table.Whole)
@@ -74,11 +77,8 @@ func (m *statusMetrics) collect(out chan<- prometheus.Metric, cache *kasket.Cach
 // names finds repeats, such as one table in two databases. A repeated series would fail the whole scrape.
 type names map[string]bool
 
-func (n names) add(name string) (isNew bool) {
-	name = label(name)
-	isNew, n[name] = !n[name], true
-	return isNew
-}
+func (n names) has(name string) bool { return n[label(name)] }
+func (n names) add(name string)      { n[label(name)] = true }
 
 func flag(set bool) float64 {
 	if set {

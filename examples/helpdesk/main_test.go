@@ -16,7 +16,8 @@ import (
 
 // total sums the series on /metrics whose names and labels start with a pattern.
 func (c client) total(pattern string) (sum float64) {
-	for _, match := range regexp.MustCompile(`(?m)^gorm_kasket_`+pattern+`.* (\S+)$`).FindAllStringSubmatch(c.get("/metrics"), -1) {
+	series := regexp.MustCompile(`(?m)^gorm_kasket_` + pattern + `.* (\S+)$`)
+	for _, match := range series.FindAllStringSubmatch(c.get("/metrics"), -1) {
 		value, err := strconv.ParseFloat(match[1], 64)
 		require.NoError(c.t, err)
 		sum += value
@@ -61,7 +62,8 @@ func TestItRunsWithNoSetUp(t *testing.T) {
 
 func TestReplicasSeeEachOthersWritesAtOnce(t *testing.T) {
 	t.Parallel()
-	postgres, redis := testenv.NewDatabase(t, testenv.Postgres).DSN, "redis://"+testenv.StartRedis(t).Addr
+	postgres := testenv.NewDatabase(t, testenv.Postgres).DSN
+	redis := "redis://" + testenv.StartRedis(t).Addr
 	replicas := []client{start(t, postgres, redis), start(t, postgres, redis)}
 	pages := []string{"/tickets/1", "/tickets", "/dashboard"}
 
@@ -76,7 +78,8 @@ func TestReplicasSeeEachOthersWritesAtOnce(t *testing.T) {
 	t.Logf("both replicas hit after %v", time.Since(began).Round(time.Second))
 
 	for i := range 10 {
-		writer, reader, word := replicas[i%2], replicas[1-i%2], fmt.Sprint("word", i)
+		writer, reader := replicas[i%2], replicas[1-i%2]
+		word := fmt.Sprint("word", i)
 		writer.post("/tickets/1/comments", "body="+word)
 		require.Contains(t, reader.get("/tickets/1"), `"body":"`+word)
 		writer.post("/tickets", "subject="+word)

@@ -25,18 +25,19 @@ func queue(db *gorm.DB, tenantID int64, state string) *gorm.DB {
 func byID(db *gorm.DB) *gorm.DB { return db.Order("id") }
 
 func listTickets(r *request) (tickets []Ticket, err error) {
-	err = queue(r.db, r.tenant.ID, cmp.Or(r.FormValue("state"), open)).
+	err = queue(r.db, r.tenant.ID, cmp.Or(r.http.FormValue("state"), open)).
 		Preload("Requester").Preload("Tags", byID).Order("id DESC").Limit(pageSize).Find(&tickets).Error
 	return tickets, err
 }
 
 func showTicket(r *request) (Ticket, error) {
-	return r.ticket(r.db.Preload("Requester").Preload("Tags", byID).Preload("Comments", byID).Preload("Comments.Author"))
+	withPeople := r.db.Preload("Requester").Preload("Comments.Author")
+	return r.ticket(withPeople.Preload("Tags", byID).Preload("Comments", byID))
 }
 
 // ticket returns the one that the path names, if it is the tenant's.
 func (r *request) ticket(db *gorm.DB) (ticket Ticket, err error) {
-	id, err := strconv.ParseInt(r.PathValue("id"), 10, 64)
+	id, err := strconv.ParseInt(r.http.PathValue("id"), 10, 64)
 	if err != nil {
 		return ticket, gorm.ErrRecordNotFound
 	}
@@ -50,7 +51,8 @@ func searchTickets(r *request) (tickets []Ticket, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = r.db.Where("tenant_id = ? AND subject LIKE ?", r.tenant.ID, "%"+text+"%").Order("id DESC").Limit(pageSize).Find(&tickets).Error
+	err = r.db.Where("tenant_id = ? AND subject LIKE ?", r.tenant.ID, "%"+text+"%").
+		Order("id DESC").Limit(pageSize).Find(&tickets).Error
 	return tickets, err
 }
 

@@ -26,7 +26,7 @@ func routes(db *gorm.DB) *http.ServeMux {
 
 // request is an HTTP request whose tenant and user are known.
 type request struct {
-	*http.Request
+	http   *http.Request
 	db     *gorm.DB
 	tenant Tenant
 	user   User
@@ -43,7 +43,7 @@ func (r refusal) Error() string { return r.message }
 // handle identifies the caller, and sends the action's result as JSON.
 func handle[T any](db *gorm.DB, action func(*request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, httpRequest *http.Request) {
-		r := &request{Request: httpRequest, db: db.WithContext(httpRequest.Context())}
+		r := &request{http: httpRequest, db: db.WithContext(httpRequest.Context())}
 		var result T
 		err := r.identify()
 		if err == nil {
@@ -56,7 +56,7 @@ func handle[T any](db *gorm.DB, action func(*request) (T, error)) http.HandlerFu
 		case errors.Is(err, gorm.ErrRecordNotFound):
 			http.NotFound(w, httpRequest)
 		case err != nil:
-			log.Printf("%s: %v", r.Pattern, err)
+			log.Printf("%s: %v", httpRequest.Pattern, err)
 			http.Error(w, "internal error", http.StatusInternalServerError)
 		default:
 			w.Header().Set("Content-Type", "application/json")
@@ -67,11 +67,11 @@ func handle[T any](db *gorm.DB, action func(*request) (T, error)) http.HandlerFu
 
 // identify makes the three lookups that start every request. The X-User header stands in for a session.
 func (r *request) identify() error {
-	subdomain, _, _ := strings.Cut(strings.ToLower(r.Host), ".")
+	subdomain, _, _ := strings.Cut(strings.ToLower(r.http.Host), ".")
 	if err := r.db.Preload("Plan").First(&r.tenant, "subdomain = ?", subdomain).Error; err != nil {
 		return err
 	}
-	err := r.db.First(&r.user, "tenant_id = ? AND email = ?", r.tenant.ID, r.Header.Get("X-User")).Error
+	err := r.db.First(&r.user, "tenant_id = ? AND email = ?", r.tenant.ID, r.http.Header.Get("X-User")).Error
 	if errors.Is(err, gorm.ErrRecordNotFound) {
 		return refusal{http.StatusUnauthorized, "X-User must be the email of one of the tenant's users"}
 	}
@@ -80,7 +80,7 @@ func (r *request) identify() error {
 
 // field returns a required value of the form or the query string.
 func (r *request) field(name string) (string, error) {
-	if value := r.FormValue(name); value != "" {
+	if value := r.http.FormValue(name); value != "" {
 		return value, nil
 	}
 	return "", refusal{http.StatusBadRequest, name + " is required"}

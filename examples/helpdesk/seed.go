@@ -27,7 +27,11 @@ func seed(db *gorm.DB) error {
 		if err := tx.Model(&Tenant{}).Count(&tenants).Error; err != nil || tenants > 0 {
 			return err
 		}
-		plans := []Plan{{Name: "Enterprise", MaxOpenTickets: 1000}, {Name: "Team", MaxOpenTickets: 100}, {Name: "Free", MaxOpenTickets: 30}}
+		plans := []Plan{
+			{Name: "Enterprise", MaxOpenTickets: 1000},
+			{Name: "Team", MaxOpenTickets: 100},
+			{Name: "Free", MaxOpenTickets: 30},
+		}
 		if err := tx.Create(&plans).Error; err != nil {
 			return err
 		}
@@ -60,11 +64,15 @@ func seedTenant(tx *gorm.DB, tenant Tenant) error {
 	}
 	var tickets []Ticket
 	for i := range ticketsPerTenant {
-		tag, requester, agent := tags[i%len(tags)], users[i%len(users)], users[(i+1)%len(users)]
+		tag := tags[i%len(tags)]
+		requester, agent := users[i%len(users)], users[(i+1)%len(users)]
 		tickets = append(tickets, Ticket{
 			TenantID: tenant.ID, RequesterID: requester.ID, State: []string{open, open, solved}[i%3],
 			Subject: fmt.Sprintf("Trouble with %s (%d)", tag.Name, i+1), Tags: []Tag{tag},
-			Comments: []Comment{{AuthorID: requester.ID, Body: "It worked yesterday."}, {AuthorID: agent.ID, Body: "We are looking into it."}},
+			Comments: []Comment{
+				{AuthorID: requester.ID, Body: "It worked yesterday."},
+				{AuthorID: agent.ID, Body: "We are looking into it."},
+			},
 		})
 	}
 	return tx.Create(&tickets).Error

@@ -116,7 +116,8 @@ func TestSameResponsesWithATenthOfTheSelects(t *testing.T) {
 
 			without, with := plain.selects.Load(), cached.selects.Load()
 			t.Logf("SELECTs: %d without the plugin, %d with it (%.1f%% fewer); all statements: %d and %d",
-				without, with, 100-100*float64(with)/float64(without), plain.statements.Load(), cached.statements.Load())
+				without, with, 100-100*float64(with)/float64(without),
+				plain.statements.Load(), cached.statements.Load())
 			require.LessOrEqual(t, with, without/10, "%v", cache.Advice())
 		})
 	}

@@ -17,7 +17,7 @@ func createTicket(r *request) (Ticket, error) {
 		return Ticket{}, refusal{http.StatusPaymentRequired, "the plan allows no more open tickets"}
 	}
 	ticket := Ticket{TenantID: r.tenant.ID, RequesterID: r.user.ID, State: open, Subject: subject}
-	if body := r.FormValue("body"); body != "" {
+	if body := r.http.FormValue("body"); body != "" {
 		ticket.Comments = []Comment{{AuthorID: r.user.ID, Body: body}}
 	}
 	err = r.db.Create(&ticket).Error

@@ -11,14 +11,23 @@ func Example() {
 	}
 	// Output:
 	// span create
-	//   cache_invalidate db.collection.name="posts"
+	//   cache_invalidate
+	//     db.collection.name="posts"
 	// span show
-	//   cache_miss db.collection.name="posts" kasket.index="slug"
-	//   cache_fill db.collection.name="posts" kasket.index="slug"
+	//   cache_miss
+	//     db.collection.name="posts"
+	//     kasket.index="slug"
+	//   cache_fill
+	//     db.collection.name="posts"
+	//     kasket.index="slug"
 	// span show again
-	//   cache_hit db.collection.name="posts" kasket.index="slug"
+	//   cache_hit
+	//     db.collection.name="posts"
+	//     kasket.index="slug"
 	// span search
-	//   cache_bypass db.collection.name="posts" kasket.reason="no index: fix every column of a declared index by = or IN, or declare one with HasKasketOn"
+	//   cache_bypass
+	//     db.collection.name="posts"
+	//     kasket.reason="no index: fix every column of a declared index by = or IN, or declare one with HasKasketOn"
 	// metric kasket.event.duration
 	//   db.collection.name="posts" kasket.kind="cache_bypass" kasket.reason="no index" count=1
 	//   db.collection.name="posts" kasket.kind="cache_fill" count=1

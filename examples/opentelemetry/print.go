@@ -12,7 +12,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 )
 
-// spanPrinter is an exporter that prints a line for each span and each event.
+// spanPrinter is an exporter that prints each span with its events.
 type spanPrinter struct{}
 
 func (spanPrinter) Shutdown(context.Context) error { return nil }
@@ -21,7 +21,10 @@ func (spanPrinter) ExportSpans(_ context.Context, spans []sdktrace.ReadOnlySpan)
 	for _, span := range spans {
 		fmt.Println("span", span.Name())
 		for _, event := range span.Events() {
-			fmt.Println(" ", event.Name, format(event.Attributes))
+			fmt.Println(" ", event.Name)
+			for _, pair := range pairs(event.Attributes) {
+				fmt.Println("   ", pair)
+			}
 		}
 	}
 	return nil
@@ -38,7 +41,8 @@ func printMetrics(ctx context.Context, reader sdkmetric.Reader) error {
 			histogram, _ := m.Data.(metricdata.Histogram[float64])
 			var lines []string
 			for _, point := range histogram.DataPoints {
-				lines = append(lines, fmt.Sprintf("  %s count=%d\n", format(point.Attributes.ToSlice()), point.Count))
+				labels := strings.Join(pairs(point.Attributes.ToSlice()), " ")
+				lines = append(lines, fmt.Sprintf("  %s count=%d\n", labels, point.Count))
 			}
 			slices.Sort(lines)
 			fmt.Printf("metric %s\n%s", m.Name, strings.Join(lines, ""))
@@ -47,12 +51,12 @@ func printMetrics(ctx context.Context, reader sdkmetric.Reader) error {
 	return nil
 }
 
-func format(attributes []attribute.KeyValue) string {
-	var pairs []string
+// pairs returns key="value" for each attribute that is not empty.
+func pairs(attributes []attribute.KeyValue) (texts []string) {
 	for _, a := range attributes {
 		if value := a.Value.AsString(); value != "" {
-			pairs = append(pairs, fmt.Sprintf("%s=%q", a.Key, value))
+			texts = append(texts, fmt.Sprintf("%s=%q", a.Key, value))
 		}
 	}
-	return strings.Join(pairs, " ")
+	return texts
 }

@@ -47,7 +47,7 @@ func run() error {
 		return err
 	}
 
-	db = db.Session(&gorm.Session{Logger: narrator{logger.Discard}})
+	db = db.Session(&gorm.Session{Logger: narrator{}})
 	read := func(step string) error {
 		fmt.Println(step)
 		var found Post
@@ -75,7 +75,12 @@ func run() error {
 }
 
 // narrator prints the queries that reach the database. In GORM's log kasket marks the others with a comment.
-type narrator struct{ logger.Interface }
+type narrator struct{}
+
+func (n narrator) LogMode(logger.LogLevel) logger.Interface { return n }
+func (narrator) Info(context.Context, string, ...any)       {}
+func (narrator) Warn(context.Context, string, ...any)       {}
+func (narrator) Error(context.Context, string, ...any)      {}
 
 func (narrator) Trace(_ context.Context, _ time.Time, query func() (string, int64), _ error) {
 	sql, _ := query()

@@ -59,10 +59,10 @@ func anyTeam(r *rand.Rand) int64 { return 1 + r.Int64N(few) }
 func withShapes(b *testing.B, a app) app {
 	text := strings.Repeat("x", 30)
 	ten := Ten{text, text, text, text, text, 1, 200, 3000, 40000, 500000}
-	seed(b, a.DB, few, func(id int64) Team { return Team{Name: email(id)} })
-	seed(b, a.DB, few, func(id int64) Setting { return Setting{email(id), id} })
-	seed(b, a.DB, few, func(id int64) Seat { return Seat{id, id, "member"} })
-	seed(b, a.DB, few, func(int64) Wide { return Wide{0, ten, ten, ten, ten, ten, ten} })
+	seed(b, a.db, few, func(id int64) Team { return Team{Name: email(id)} })
+	seed(b, a.db, few, func(id int64) Setting { return Setting{email(id), id} })
+	seed(b, a.db, few, func(id int64) Seat { return Seat{id, id, "member"} })
+	seed(b, a.db, few, func(int64) Wide { return Wide{0, ten, ten, ten, ten, ten, ten} })
 	return a
 }
 
@@ -70,7 +70,9 @@ var reads = []struct {
 	name string
 	work
 }{
-	{"Preload", func(db *gorm.DB, r *rand.Rand) error { return db.Preload("Users").First(new(Team), anyTeam(r)).Error }},
+	{"Preload", func(db *gorm.DB, r *rand.Rand) error {
+		return db.Preload("Users").First(new(Team), anyTeam(r)).Error
+	}},
 	{"Count", func(db *gorm.DB, r *rand.Rand) error {
 		return db.Model(&User{}).Where("team_id = ?", anyTeam(r)).Count(new(int64)).Error
 	}},
@@ -78,7 +80,8 @@ var reads = []struct {
 		return db.Model(&User{}).Where("team_id = ?", anyTeam(r)).Pluck("name", new([]string)).Error
 	}},
 	{"sorted page", func(db *gorm.DB, r *rand.Rand) error {
-		return db.Where("team_id = ? AND active = ?", anyTeam(r), true).Order("score DESC").Limit(10).Find(new([]User)).Error
+		return db.Where("team_id = ? AND active = ?", anyTeam(r), true).
+			Order("score DESC").Limit(10).Find(new([]User)).Error
 	}},
 	{"smaller struct", func(db *gorm.DB, r *rand.Rand) error {
 		return db.Model(&User{}).Find(new([]struct{ Name, Email string }), "team_id = ?", anyTeam(r)).Error
@@ -123,19 +126,20 @@ func BenchmarkReads(b *testing.B) {
 	for _, read := range reads {
 		b.Run(read.name, func(b *testing.B) {
 			// Random draws reach nearly all of the few keys; the lists are warm already.
-			for r, n := rand.New(rand.NewPCG(0, 0)), 0; n < 8*few && !strings.HasSuffix(read.name, " ids"); n++ {
-				require.NoError(b, errors.Join(read.work(local.DB, r), read.work(remote.DB, r)))
+			if !strings.HasSuffix(read.name, " ids") {
+				r := rand.New(rand.NewPCG(0, 0))
+				for range 8 * few {
+					require.NoError(b, errors.Join(read.work(local.db, r), read.work(remote.db, r)))
+				}
 			}
 			raceHits(b, 1, remote, each(read.work, plain, local, remote)...)
 		})
 	}
 	var absent atomic.Int64
-	b.Run("miss", func(b *testing.B) {
-		race(b, 1, each(func(db *gorm.DB, _ *rand.Rand) error { return db.Find(new(User), rows+absent.Add(1)).Error }, plain, local, remote)...)
-	})
-	b.Run("miss of 100 ids", func(b *testing.B) {
-		race(b, 1, each(func(db *gorm.DB, r *rand.Rand) error { return byIDs(100)(db.Clauses(kasket.Refresh), r) }, plain, local, remote)...)
-	})
+	miss := func(db *gorm.DB, _ *rand.Rand) error { return db.Find(new(User), rows+absent.Add(1)).Error }
+	b.Run("miss", func(b *testing.B) { race(b, 1, each(miss, plain, local, remote)...) })
+	missMany := func(db *gorm.DB, r *rand.Rand) error { return byIDs(100)(db.Clauses(kasket.Refresh), r) }
+	b.Run("miss of 100 ids", func(b *testing.B) { race(b, 1, each(missMany, plain, local, remote)...) })
 }
 
 var inserted atomic.Int64
@@ -153,7 +157,9 @@ func insert(n int) work {
 func save(db *gorm.DB, r *rand.Rand) error {
 	id := anyID(r)
 	user := newUser(id)
-	user.ID, user.Logins, user.CreatedAt = id, r.Int64N(1000), db.NowFunc()
+	user.ID = id
+	user.Logins = r.Int64N(1000)
+	user.CreatedAt = db.NowFunc()
 	return db.Save(&user).Error
 }
 
@@ -168,12 +174,13 @@ func bulkUpdate(n int64) work {
 func BenchmarkWrites(b *testing.B) {
 	apps := []app{
 		newApp(b, testenv.Postgres, "PostgreSQL"),
-		newApp(b, testenv.Postgres, "in-process").with(b, kasket.Config{}).warm(b),
-		newApp(b, testenv.Postgres, "Redis").with(b, kasket.Config{Store: openRedis(b)}).warm(b),
+		cachedApp(b, testenv.Postgres, "in-process", kasket.Config{}),
+		cachedApp(b, testenv.Postgres, "Redis", kasket.Config{Store: openRedis(b)}),
 	}
 	b.Run("Save", func(b *testing.B) { race(b, 1, each(save, apps...)...) })
 	b.Run("write-through", func(b *testing.B) {
-		race(b, 1, each(update, apps[0], newApp(b, testenv.Postgres, "in-process").with(b, kasket.Config{WriteThrough: true}).warm(b))...)
+		cached := cachedApp(b, testenv.Postgres, "in-process", kasket.Config{WriteThrough: true})
+		race(b, 1, each(update, apps[0], cached)...)
 	})
 	for _, n := range []int64{100, 5000} {
 		b.Run(fmt.Sprint("update of ", n), func(b *testing.B) { race(b, 1, each(bulkUpdate(n), apps...)...) })
@@ -196,10 +203,11 @@ func BenchmarkServers(b *testing.B) {
 		b.Run("insert", func(b *testing.B) { race(b, 1, each(insert(1), plain, cached)...) })
 	}
 	b.Run("MySQL", func(b *testing.B) {
-		compare(b, newApp(b, testenv.MySQL, "MySQL"), newApp(b, testenv.MySQL, "in-process").with(b, kasket.Config{}).warm(b))
+		compare(b, newApp(b, testenv.MySQL, "MySQL"), cachedApp(b, testenv.MySQL, "in-process", kasket.Config{}))
 	})
 	b.Run("memcached", func(b *testing.B) {
-		compare(b, newApp(b, testenv.Postgres, "PostgreSQL"), newApp(b, testenv.Postgres, "memcached").with(b, kasket.Config{Store: openMemcached(b)}).warm(b))
+		plain := newApp(b, testenv.Postgres, "PostgreSQL")
+		compare(b, plain, cachedApp(b, testenv.Postgres, "memcached", kasket.Config{Store: openMemcached(b)}))
 	})
 }
 
@@ -214,27 +222,41 @@ type Item struct {
 func BenchmarkMillion(b *testing.B) {
 	var hits, writes []contender
 	for _, n := range []int64{1000, 1_000_000} {
-		a := app{DB: testenv.NewDatabase(b, testenv.Postgres).Open(b, nil), name: fmt.Sprint(n, " rows")}
-		require.NoError(b, a.AutoMigrate(&Item{}))
-		require.NoError(b, a.Exec(`INSERT INTO items (id, s1, s2, s3, s4, s5, n1, n2, n3, n4, n5)
-			SELECT n, 'name ' || n, md5(n::text), 'Senior Engineer', '', 'active', n, n, n, n, n FROM generate_series(1, ?::int) n`, n).Error)
-		require.NoError(b, a.Exec("ANALYZE").Error)
-		loaded, before := make(chan kasket.Event, 1), heap()
-		a = a.with(b, kasket.Config{Store: closing(b, memstore.New(memstore.Options{MaxBytes: 2 << 30}), nil), OnEvent: func(_ context.Context, e kasket.Event) {
-			if e.Kind == kasket.EventLoad {
-				loaded <- e
-			}
-		}}, kasket.Model(&Item{}).WholeTable())
-		e := <-loaded
-		require.Empty(b, e.Reason)
-		fmt.Printf("%-52s %-14s loaded in %v, %d bytes of heap for each row\n", "Million", a.name, e.Duration, (heap()-before)/n)
-		hits = append(hits, each(func(db *gorm.DB, r *rand.Rand) error { return db.First(new(Item), 1+r.Int64N(n)).Error }, a)...)
-		writes = append(writes, each(func(db *gorm.DB, r *rand.Rand) error {
+		a := wholeTableOf(b, n)
+		hit := func(db *gorm.DB, r *rand.Rand) error { return db.First(new(Item), 1+r.Int64N(n)).Error }
+		write := func(db *gorm.DB, r *rand.Rand) error {
 			return db.Model(&Item{ID: 1 + r.Int64N(n)}).Update("n1", r.Int64()).Error
-		}, a)...)
+		}
+		hits = append(hits, each(hit, a)...)
+		writes = append(writes, each(write, a)...)
 	}
 	b.Run("hit", func(b *testing.B) { race(b, 1, hits...) })
 	b.Run("update", func(b *testing.B) { race(b, 1, writes...) })
+}
+
+// wholeTableOf returns an app that has loaded n items, and reports what that cost.
+func wholeTableOf(b *testing.B, n int64) app {
+	a := app{db: testenv.NewDatabase(b, testenv.Postgres).Open(b, nil), name: fmt.Sprint(n, " rows")}
+	require.NoError(b, a.db.AutoMigrate(&Item{}))
+	require.NoError(b, a.db.Exec(`INSERT INTO items (id, s1, s2, s3, s4, s5, n1, n2, n3, n4, n5)
+		SELECT n, 'name ' || n, md5(n::text), 'Senior Engineer', '', 'active', n, n, n, n, n
+		FROM generate_series(1, ?::int) n`, n).Error)
+	require.NoError(b, a.db.Exec("ANALYZE").Error)
+
+	loaded := make(chan kasket.Event, 1)
+	before := heap()
+	a = a.with(b, kasket.Config{
+		Store: closing(b, memstore.New(memstore.Options{MaxBytes: 2 << 30}), nil),
+		OnEvent: func(_ context.Context, e kasket.Event) {
+			if e.Kind == kasket.EventLoad {
+				loaded <- e
+			}
+		},
+	}, kasket.Model(&Item{}).WholeTable())
+	e := <-loaded
+	require.Empty(b, e.Reason)
+	report(b, a.name, "loaded in %v, %d bytes of heap for each row", e.Duration, (heap()-before)/n)
+	return a
 }
 
 func heap() int64 {

@@ -19,7 +19,10 @@ import (
 	"github.com/kasket-go/kasket/test/testenv"
 )
 
-const rows, teamSize = 10_000, 20
+const (
+	rows     = 10_000
+	teamSize = 20
+)
 
 // User has twelve columns and three indexes.
 type User struct {
@@ -39,8 +42,9 @@ type User struct {
 
 func newUser(id int64) User {
 	return User{
-		Email: email(id), TeamID: (id-1)/teamSize + 1, Name: fmt.Sprint("User Number ", id), Title: "Senior Engineer",
-		Bio: strings.Repeat("Likes caches. ", 5), Age: int32(20 + id%50), Score: float64(id) / 7, Active: id%3 > 0, Logins: id % 1000,
+		Email: email(id), TeamID: (id-1)/teamSize + 1, Name: fmt.Sprint("User Number ", id),
+		Title: "Senior Engineer", Bio: strings.Repeat("Likes caches. ", 5),
+		Age: int32(20 + id%50), Score: float64(id) / 7, Active: id%3 > 0, Logins: id % 1000,
 	}
 }
 
@@ -57,7 +61,8 @@ func anyID(r *mathrand.Rand) int64 { return 1 + r.Int64N(rows) }
 
 func someIDs(r *mathrand.Rand, n int) []int64 {
 	// A stride that is coprime with the row count gives distinct ids out of order.
-	ids, first := make([]int64, n), anyID(r)
+	ids := make([]int64, n)
+	first := anyID(r)
 	for i := range ids {
 		ids[i] = (first+int64(i)*7919)%rows + 1
 	}
@@ -66,7 +71,7 @@ func someIDs(r *mathrand.Rand, n int) []int64 {
 
 // app is a database of its own, since two caches on one would form a fleet.
 type app struct {
-	*gorm.DB
+	db    *gorm.DB
 	name  string
 	cache *kasket.Cache
 }
@@ -79,7 +84,7 @@ func newApp(b *testing.B, kind, name string) app {
 	pool.SetMaxOpenConns(16)
 	pool.SetMaxIdleConns(16)
 	seed(b, db, rows, newUser)
-	return app{DB: db, name: name}
+	return app{db: db, name: name}
 }
 
 func seed[T any](b *testing.B, db *gorm.DB, n int64, row func(id int64) T) {
@@ -87,7 +92,8 @@ func seed[T any](b *testing.B, db *gorm.DB, n int64, row func(id int64) T) {
 	require.NoError(b, db.AutoMigrate(new(T)))
 	var batch []T
 	for id := int64(1); id <= n; id++ {
-		if batch = append(batch, row(id)); len(batch) == 500 || id == n {
+		batch = append(batch, row(id))
+		if len(batch) == 500 || id == n {
 			require.NoError(b, db.Create(batch).Error)
 			batch = nil
 		}
@@ -101,19 +107,25 @@ func (a app) with(b *testing.B, cfg kasket.Config, models ...any) app {
 	b.Helper()
 	cfg.Namespace = rand.Text()
 	a.cache = kasket.Plugin(cfg, models...)
-	require.NoError(b, a.Use(a.cache))
+	require.NoError(b, a.db.Use(a.cache))
 	b.Cleanup(func() { _ = a.cache.Close() })
 	return a
+}
+
+// cachedApp returns an app with the plugin and a warm cache.
+func cachedApp(b *testing.B, kind, name string, cfg kasket.Config) app {
+	b.Helper()
+	return newApp(b, kind, name).with(b, cfg).warm(b)
 }
 
 // beside returns another handle on a PostgreSQL app's pool, without the plugin.
 func (a app) beside(b *testing.B, name string) app {
 	b.Helper()
-	pool, err := a.DB.DB()
+	pool, err := a.db.DB()
 	require.NoError(b, err)
-	db, err := gorm.Open(testenv.Database{Kind: testenv.Postgres}.DialectorOn(pool), &gorm.Config{Logger: a.Logger})
+	db, err := gorm.Open(testenv.Database{Kind: testenv.Postgres}.DialectorOn(pool), &gorm.Config{Logger: a.db.Logger})
 	require.NoError(b, err)
-	return app{DB: db, name: name}
+	return app{db: db, name: name}
 }
 
 // warm fills the entries of every user's indexes.
@@ -122,10 +134,11 @@ func (a app) warm(b *testing.B) app {
 	for first := int64(1); first <= rows; first += 500 {
 		var ids, teams []int64
 		for id := first; id < first+500; id++ {
-			ids, teams = append(ids, id), append(teams, (id-1)/teamSize+1)
+			ids = append(ids, id)
+			teams = append(teams, (id-1)/teamSize+1)
 		}
 		for column, values := range map[string]any{"id": ids, "team_id": teams, "email": emails[first : first+500]} {
-			require.NoError(b, a.Find(&[]User{}, column+" IN ?", values).Error)
+			require.NoError(b, a.db.Find(&[]User{}, column+" IN ?", values).Error)
 		}
 	}
 	return a
@@ -134,7 +147,7 @@ func (a app) warm(b *testing.B) app {
 // each makes the same work a contender on each app.
 func each(work func(*gorm.DB, *mathrand.Rand) error, apps ...app) (all []contender) {
 	for _, a := range apps {
-		all = append(all, contender{a.name, func(r *mathrand.Rand) error { return work(a.DB, r) }})
+		all = append(all, contender{a.name, func(r *mathrand.Rand) error { return work(a.db, r) }})
 	}
 	return all
 }
@@ -144,7 +157,8 @@ func each(work func(*gorm.DB, *mathrand.Rand) error, apps ...app) (all []contend
 func (a app) hitRate(shared int64) func() float64 {
 	count := func() (hits, all int64) {
 		for _, s := range a.cache.Stats() {
-			hits, all = hits+s.Hits.Count+shared*s.SharedMisses.Count, all+s.Hits.Count+s.Misses.Count+s.SharedMisses.Count
+			hits += s.Hits.Count + shared*s.SharedMisses.Count
+			all += s.Hits.Count + s.Misses.Count + s.SharedMisses.Count
 			for _, n := range s.Bypasses {
 				all += n
 			}

@@ -39,7 +39,7 @@ var sameIDs = someIDs(rand.New(rand.NewPCG(1, 1)), 100)
 func bySameIDs(db *gorm.DB, _ *rand.Rand) error { return db.Find(new([]User), sameIDs).Error }
 
 func update(db *gorm.DB, r *rand.Rand) error {
-	return app{DB: db}.write(anyID(r), r)
+	return app{db: db}.write(anyID(r), r)
 }
 
 func uncached(db *gorm.DB, r *rand.Rand) error {
@@ -68,10 +68,10 @@ func mixed(read, write func(id int64, r *rand.Rand) error) operation {
 	}
 }
 
-func (a app) read(id int64, _ *rand.Rand) error { return a.First(new(User), id).Error }
+func (a app) read(id int64, _ *rand.Rand) error { return a.db.First(new(User), id).Error }
 
 func (a app) write(id int64, r *rand.Rand) error {
-	return a.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
+	return a.db.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
 }
 
 // idealMixed is a cache that costs nothing: a hit is GORM's no-op, and each write causes one miss.
@@ -82,16 +82,21 @@ func idealMixed(plain, floor app) contender {
 }
 
 func raceMixed(b *testing.B, plain, cached app, others ...contender) {
-	hits, spared := cached.warm(b).hitRate(0), cached.hitRate(1)
-	race(b, 16, append([]contender{{plain.name, mixed(plain.read, plain.write)}, {cached.name, mixed(cached.read, cached.write)}}, others...)...)
-	fmt.Printf("%-52s %-14s %10.1f%% of reads were hits, and %.1f%% sent no query\n", b.Name()[len("Benchmark"):], cached.name, 100*hits(), 100*spared())
+	cached.warm(b)
+	hits, spared := cached.hitRate(0), cached.hitRate(1)
+	contenders := []contender{
+		{plain.name, mixed(plain.read, plain.write)},
+		{cached.name, mixed(cached.read, cached.write)},
+	}
+	race(b, 16, append(contenders, others...)...)
+	report(b, cached.name, "%10.1f%% of reads were hits, and %.1f%% sent no query", 100*hits(), 100*spared())
 }
 
 // noOp is GORM's floor: its chain with the query left out.
 func noOp(b *testing.B) app {
 	db := testenv.NewDatabase(b, testenv.Postgres).Open(b, nil)
 	require.NoError(b, db.Callback().Query().Replace("gorm:query", func(*gorm.DB) {}))
-	return app{DB: db, name: "no-op"}
+	return app{db: db, name: "no-op"}
 }
 
 func goRedis(b *testing.B) *redis.Client {
@@ -106,16 +111,19 @@ func goRedis(b *testing.B) *redis.Client {
 func idealUpdate(b *testing.B, plain app) contender {
 	client := goRedis(b)
 	return contender{"ideal", func(r *rand.Rand) error {
-		return errors.Join(client.Ping(b.Context()).Err(), update(plain.DB, r), client.Ping(b.Context()).Err())
+		return errors.Join(client.Ping(b.Context()).Err(), update(plain.db, r), client.Ping(b.Context()).Err())
 	}}
 }
 
 // cacheAside is what people write by hand: a go-redis GET and JSON.
 func cacheAside(b *testing.B) contender {
-	client, ctx := goRedis(b), b.Context()
+	client := goRedis(b)
+	ctx := b.Context()
 	for id := int64(1); id <= rows; id++ {
 		user := newUser(id)
-		user.ID, user.CreatedAt, user.UpdatedAt = id, time.Now(), time.Now()
+		user.ID = id
+		user.CreatedAt = time.Now()
+		user.UpdatedAt = time.Now()
 		encoded, err := json.Marshal(user)
 		require.NoError(b, err)
 		require.NoError(b, client.Set(ctx, fmt.Sprint("user:", id), encoded, time.Hour).Err())
@@ -133,7 +141,8 @@ func cacheAside(b *testing.B) contender {
 func BenchmarkGoals(b *testing.B) {
 	plain := newApp(b, testenv.Postgres, "PostgreSQL")
 	b.Run("in-process", func(b *testing.B) {
-		cached, floor := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{}).warm(b), noOp(b)
+		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{})
+		floor := noOp(b)
 		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, floor, cached, plain)...) })
 		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
 		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
@@ -147,13 +156,15 @@ func BenchmarkGoals(b *testing.B) {
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, idealMixed(plain, floor)) })
 	})
 	b.Run("Redis", func(b *testing.B) {
-		cached, aside := newApp(b, testenv.Postgres, "kasket").with(b, kasket.Config{Store: openRedis(b)}).warm(b), cacheAside(b)
-		hit := append([]contender{aside}, each(byKey, cached, plain)...)
+		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openRedis(b)})
+		hit := append([]contender{cacheAside(b)}, each(byKey, cached, plain)...)
 		b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
 		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
 		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
-		b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...) })
+		b.Run("update", func(b *testing.B) {
+			race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...)
+		})
 		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
 		b.Run("update among several processes", func(b *testing.B) {
 			cached.beside(b, "another process").with(b, kasket.Config{})

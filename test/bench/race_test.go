@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -26,92 +27,107 @@ type contender struct {
 	do   operation
 }
 
-// result is the medians of a contender's rounds.
-type result struct {
-	time, p99 time.Duration
-	allocs    float64
+// round is what one contender measured in one round. Time and allocations are for one operation.
+type round struct {
+	micros, p99Micros, allocs float64
 }
 
-// race times the contenders in turn, round after round, and prints a line for
-// each. The first is the baseline of the ratios.
-func race(b *testing.B, goroutines int, contenders ...contender) []result {
+// race times the contenders in turn, round after round, and prints a line of
+// medians for each. The first is the baseline of the ratios.
+func race(b *testing.B, goroutines int, contenders ...contender) {
 	b.Helper()
-	all := make([][]result, len(contenders))
-	for round := range *rounds + 1 {
+	for _, c := range contenders {
+		runRound(b, c.do, goroutines, 0) // to warm up
+	}
+	all := make([][]round, len(contenders))
+	for n := range *rounds {
 		for i, c := range contenders {
-			if r := runRound(b, c.do, goroutines, uint64(round)); round > 0 { // the first warms up
-				all[i] = append(all[i], r)
-			}
+			all[i] = append(all[i], runRound(b, c.do, goroutines, uint64(n+1)))
 		}
 	}
-	results := make([]result, len(contenders))
 	for i, c := range contenders {
-		ratios := make([]float64, *rounds)
-		for round := range ratios {
-			ratios[round] = float64(all[i][round].time) / float64(all[0][round].time)
+		var times, p99s, allocs, ratios []float64
+		for n, r := range all[i] {
+			times = append(times, r.micros)
+			p99s = append(p99s, r.p99Micros)
+			allocs = append(allocs, r.allocs)
+			ratios = append(ratios, r.micros/all[0][n].micros)
 		}
-		slices.Sort(ratios)
-		median := func(of func(result) float64) float64 {
-			values := make([]float64, len(all[i]))
-			for round, r := range all[i] {
-				values[round] = of(r)
-			}
-			slices.Sort(values)
-			return values[len(values)/2]
-		}
-		results[i] = result{
-			time.Duration(median(func(r result) float64 { return float64(r.time) })),
-			time.Duration(median(func(r result) float64 { return float64(r.p99) })),
-			median(func(r result) float64 { return r.allocs }),
-		}
-		ratio := ratios[len(ratios)/2]
-		fmt.Printf("%-52s %-14s %10.2f µs  p99 %10.1f µs %8.0f allocs  %6.2fx the time  %6.2fx the speed\n",
-			b.Name()[len("Benchmark"):], c.name, micros(results[i].time), micros(results[i].p99), results[i].allocs, ratio, 1/ratio)
+		ratio := median(ratios)
+		report(b, c.name, "%10.2f µs  p99 %10.1f µs %8.0f allocs  %6.2fx the time  %6.2fx the speed",
+			median(times), median(p99s), median(allocs), ratio, 1/ratio)
 	}
-	return results
+}
+
+// report prints a line about one contender.
+func report(b *testing.B, name, format string, args ...any) {
+	fmt.Printf("%-52s %-14s %s\n", strings.TrimPrefix(b.Name(), "Benchmark"), name, fmt.Sprintf(format, args...))
+}
+
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
 }
 
 func micros(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
 
-func runRound(b *testing.B, do operation, goroutines int, seed uint64) result {
-	// Reading the clock costs a few percent of a hit, so only some operations are timed.
-	const timedEvery = 7
+func runRound(b *testing.B, do operation, goroutines int, seed uint64) round {
 	var (
-		mu        sync.Mutex
-		latencies []time.Duration
-		count     int
-		failure   error
-		workers   sync.WaitGroup
-		before    runtime.MemStats
-		after     runtime.MemStats
+		tallies       = make([]tally, goroutines)
+		workers       sync.WaitGroup
+		before, after runtime.MemStats
 	)
 	runtime.ReadMemStats(&before)
 	began := time.Now()
 	for worker := range goroutines {
 		workers.Go(func() {
-			random, n, err := rand.New(rand.NewPCG(seed, uint64(worker))), 0, error(nil)
-			var own []time.Duration
-			for now := began; now.Sub(began) < *roundTime && err == nil; n++ {
-				if n%timedEvery != 0 {
-					err = do(random)
-					continue
-				}
-				start := time.Now()
-				err = do(random)
-				now = time.Now()
-				own = append(own, now.Sub(start))
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			if latencies, count = append(latencies, own...), count+n; err != nil {
-				failure = err
-			}
+			tallies[worker] = repeat(do, rand.New(rand.NewPCG(seed, uint64(worker))), began.Add(*roundTime))
 		})
 	}
 	workers.Wait()
 	took := time.Since(began)
 	runtime.ReadMemStats(&after)
-	require.NoError(b, failure)
+
+	var latencies []time.Duration
+	count := 0
+	for _, t := range tallies {
+		require.NoError(b, t.err)
+		latencies = append(latencies, t.latencies...)
+		count += t.count
+	}
 	slices.Sort(latencies)
-	return result{took / time.Duration(count), latencies[len(latencies)*99/100], float64(after.Mallocs-before.Mallocs) / float64(count)}
+	return round{
+		micros:    micros(took) / float64(count),
+		p99Micros: micros(latencies[len(latencies)*99/100]),
+		allocs:    float64(after.Mallocs-before.Mallocs) / float64(count),
+	}
+}
+
+// tally is what one goroutine did in a round.
+type tally struct {
+	count     int
+	latencies []time.Duration
+	err       error
+}
+
+// repeat runs an operation until the end has passed or it fails.
+func repeat(do operation, random *rand.Rand, end time.Time) (t tally) {
+	// Reading the clock costs a few percent of a hit, so only some operations are timed.
+	const timedEvery = 7
+	for t.err == nil {
+		timed := t.count%timedEvery == 0
+		t.count++
+		if !timed {
+			t.err = do(random)
+			continue
+		}
+		start := time.Now()
+		t.err = do(random)
+		now := time.Now()
+		t.latencies = append(t.latencies, now.Sub(start))
+		if now.After(end) {
+			break
+		}
+	}
+	return t
 }

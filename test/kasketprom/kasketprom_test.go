@@ -59,7 +59,8 @@ func TestTrafficIsCountedWithoutItsValues(t *testing.T) {
 	a.Hit(read, read)
 	a.Same(apptest.First[m.Post]("title = 'secret'"))
 
-	got, stats := scrape(t, a.Cache), a.Cache.Stats()["posts"]
+	got := scrape(t, a.Cache)
+	stats := a.Cache.Stats()["posts"]
 	require.Subset(t, got, map[string]float64{
 		"hits_total posts":          3,
 		"hit_seconds_total posts":   stats.Hits.Time.Seconds(),
@@ -94,7 +95,8 @@ func TestMismatchesAreCounted(t *testing.T) {
 	a.Must(a.DB.First(&m.Post{}, 1))
 	a.Must(a.Plain.Exec("UPDATE posts SET title = 'outside'"))
 	a.Must(a.DB.First(&m.Post{}, 1))
-	require.Eventually(t, func() bool { return a.Cache.Stats()["posts"].Mismatches > 0 }, 20*time.Second, 10*time.Millisecond)
+	counted := func() bool { return a.Cache.Stats()["posts"].Mismatches > 0 }
+	require.Eventually(t, counted, 20*time.Second, 10*time.Millisecond)
 	require.Subset(t, scrape(t, a.Cache), map[string]float64{"verified_total posts": 1, "mismatches_total posts": 1})
 }
 

@@ -133,6 +133,13 @@ type Sentinel struct {
 
 const masterSet = "kasket"
 
+// sentinelConfig takes the sentinel's port, the name of the master set and the master's port.
+const sentinelConfig = `bind 127.0.0.1
+port %d
+sentinel monitor %s 127.0.0.1 %s 1
+sentinel down-after-milliseconds %[2]s 3600000
+`
+
 // StartSentinel starts a Sentinel deployment. It fails over only when told to,
 // so a busy machine cannot set it off.
 func StartSentinel(t testing.TB) *Sentinel {
@@ -142,8 +149,7 @@ func StartSentinel(t testing.TB) *Sentinel {
 	awaitReplica(t, s.Replica, s.Master)
 	s.Watcher = Start(t, redisProgram(), func(port int, dir string) []string {
 		path := filepath.Join(dir, "sentinel.conf")
-		config := fmt.Sprintf("bind 127.0.0.1\nport %d\nsentinel monitor %s 127.0.0.1 %s 1\nsentinel down-after-milliseconds %[2]s 3600000\n",
-			port, masterSet, redisPort(s.Master))
+		config := fmt.Sprintf(sentinelConfig, port, masterSet, redisPort(s.Master))
 		if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
 			t.Fatal(err)
 		}

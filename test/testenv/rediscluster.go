@@ -39,7 +39,8 @@ func StartCluster(t testing.TB) *Cluster {
 	for i := range clusterMasters {
 		s := c.startNode()
 		Redis(t, s, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		Redis(t, s, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slotsPerMaster), strconv.Itoa(min((i+1)*slotsPerMaster, clusterSlots)-1))
+		first, last := i*slotsPerMaster, min((i+1)*slotsPerMaster, clusterSlots)-1
+		Redis(t, s, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(first), strconv.Itoa(last))
 		c.Masters = append(c.Masters, s)
 	}
 	for i, s := range c.Masters {
@@ -63,7 +64,8 @@ func (c *Cluster) startNode() *Server {
 			"--cluster-replica-no-failover", "yes", "--cluster-allow-replica-migration", "no",
 		}
 	})
-	c.ids[s], c.busPorts[s] = Redis(c.t, s, "CLUSTER", "MYID"), bus
+	c.ids[s] = Redis(c.t, s, "CLUSTER", "MYID")
+	c.busPorts[s] = bus
 	return s
 }
 
@@ -155,7 +157,8 @@ func (c *Cluster) UsedSlots() []int {
 // Unless nil, halfway runs when the keys have moved and the slot has not.
 func (c *Cluster) MoveSlot(slot int, to *Server, halfway func()) {
 	c.t.Helper()
-	from, number := c.Owner(slot), strconv.Itoa(slot)
+	from := c.Owner(slot)
+	number := strconv.Itoa(slot)
 	if from == to {
 		return
 	}

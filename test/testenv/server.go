@@ -92,8 +92,10 @@ func start(t testing.TB, dir string, l launch) *Server {
 	var err error
 	for range 3 {
 		port := FreePort(t)
-		s.Addr, s.argv = loopback(port), l.args(port, dir)
-		if err = s.run(); err == nil {
+		s.Addr = loopback(port)
+		s.argv = l.args(port, dir)
+		err = s.run()
+		if err == nil {
 			return s
 		}
 	}
@@ -177,11 +179,13 @@ func (s *Server) spawn(logPath string) error {
 	}
 	defer log.Close()
 	cmd := exec.Command(s.path, s.argv...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = s.Dir, log, log
+	cmd.Dir = s.Dir
+	cmd.Stdout, cmd.Stderr = log, log
 	cmd.SysProcAttr = dieWithParent(s.stop)
 	cmd.SysProcAttr.Credential = s.user
 
-	started, exited := make(chan error), make(chan struct{})
+	started := make(chan error)
+	exited := make(chan struct{})
 	go func() {
 		// The parent-death signal follows the thread that forked, so keep it.
 		runtime.LockOSThread()
@@ -196,7 +200,8 @@ func (s *Server) spawn(logPath string) error {
 	if err := <-started; err != nil {
 		return err
 	}
-	s.process, s.exited = cmd.Process, exited
+	s.process = cmd.Process
+	s.exited = exited
 	return nil
 }
 
@@ -234,7 +239,9 @@ func FreePort(t testing.TB) int {
 		if _, given := portsGiven.LoadOrStore(port, true); given {
 			continue
 		}
-		if l, err := net.Listen("tcp", loopback(port)); err == nil && l.Close() == nil {
+		l, err := net.Listen("tcp", loopback(port))
+		if err == nil {
+			_ = l.Close()
 			return port
 		}
 	}
