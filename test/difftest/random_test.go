@@ -86,7 +86,7 @@ func newTrial(t *testing.T, database, twin testenv.Database, seed uint64, total 
 	config := func() *gorm.Config {
 		return &gorm.Config{PrepareStmt: seed&1 != 0, NowFunc: func() time.Time { return tr.now }}
 	}
-	tr.app = apptest.Open(t, database, config())
+	tr.app = openApp(t, database, config())
 	tr.app.Plain = database.Open(t, config())
 	tr.twin = twin.Open(t, config())
 	for _, db := range []*gorm.DB{tr.app.Plain, tr.twin} {
@@ -95,6 +95,16 @@ func newTrial(t *testing.T, database, twin testenv.Database, seed uint64, total 
 	}
 	tr.app.Use(kasket.Config{WriteThrough: seed&2 != 0, MaxCollectionSize: []int{100, 100, 2}[seed%3]}, models...)
 	return tr
+}
+
+// openApp leaves out the Wire where it cannot wrap the driver's connections. Hits are then told by events alone.
+func openApp(t *testing.T, database testenv.Database, config *gorm.Config) *apptest.App {
+	if database.Kind != testenv.SQLite || testenv.SQLiteDriver == "libtnb" {
+		return apptest.Open(t, database, config)
+	}
+	pool, err := database.Open(t, nil).DB()
+	require.NoError(t, err)
+	return apptest.OpenOn(t, database, pool, config)
 }
 
 func (tr *trial) run() {

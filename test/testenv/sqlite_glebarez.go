@@ -7,6 +7,9 @@ import (
 	"gorm.io/gorm"
 )
 
+// SQLiteDriver names the driver that this build uses.
+const SQLiteDriver = "glebarez"
+
 const (
 	sqliteDriverName = sqlite.DriverName
 	sqliteOptions    = "?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)" +

@@ -7,8 +7,10 @@ import (
 	"gorm.io/gorm"
 )
 
-// Build tags choose the SQLite driver, since libtnb's and glebarez's both
-// register the name "sqlite" and so cannot be in one program.
+// SQLiteDriver names the driver that this build uses. Build tags choose it, since
+// libtnb's and glebarez's both register the name "sqlite" and so cannot be in one program.
+const SQLiteDriver = "libtnb"
+
 const (
 	sqliteDriverName = sqlite.DriverName
 	sqliteOptions    = "?_pragma=busy_timeout(30000)&_pragma=journal_mode(WAL)" +

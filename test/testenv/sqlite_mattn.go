@@ -7,6 +7,9 @@ import (
 	"gorm.io/gorm"
 )
 
+// SQLiteDriver names the driver that this build uses.
+const SQLiteDriver = "mattn"
+
 const (
 	sqliteDriverName = sqlite.DriverName
 	sqliteOptions    = "?_busy_timeout=30000&_journal_mode=WAL&_synchronous=OFF&_foreign_keys=1&_txlock=immediate"
