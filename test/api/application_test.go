@@ -44,7 +44,8 @@ func TestGORMSettings(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			everywhere(t, func(t *testing.T, d database) {
-				a := apptest.Open(t, d, &gorm.Config{PrepareStmt: cfg.PrepareStmt, SkipDefaultTransaction: cfg.SkipDefaultTransaction, QueryFields: cfg.QueryFields})
+				a := apptest.Open(t, d, &gorm.Config{PrepareStmt: cfg.PrepareStmt,
+					SkipDefaultTransaction: cfg.SkipDefaultTransaction, QueryFields: cfg.QueryFields})
 				exercise(seedPosts(a.Migrate(&m.Post{}).Use(kasket.Config{})), a.DB)
 				require.NoError(t, a.Cache.Close())
 
@@ -124,14 +125,17 @@ func TestDBResolver(t *testing.T) {
 			everywhere(t, func(t *testing.T, d database) {
 				// The replica lags for ever, and countries live in a database of their own.
 				replica, elsewhere := testenv.NewDatabase(t, d.Kind), testenv.NewDatabase(t, d.Kind)
-				seedPosts(apptest.Open(t, replica, nil).Migrate(&m.Post{})).Plain.Exec("UPDATE posts SET title = 'lagging'")
+				lagging := seedPosts(apptest.Open(t, replica, nil).Migrate(&m.Post{}))
+				lagging.Plain.Exec("UPDATE posts SET title = 'lagging'")
 				there := apptest.Open(t, elsewhere, nil).Migrate(&m.Country{})
 				a := seedPosts(apptest.Open(t, d, &gorm.Config{PrepareStmt: len(order) > 6}).Migrate(&m.Post{}))
 				replicaPool, _ := apptest.OpenWired(t, replica)
 				sourcePool, _ := apptest.OpenWired(t, d)
 				resolver := dbresolver.Register(dbresolver.Config{
-					Sources: []gorm.Dialector{d.DialectorOn(sourcePool)}, Replicas: []gorm.Dialector{replica.DialectorOn(replicaPool)},
-				}).Register(dbresolver.Config{Sources: []gorm.Dialector{elsewhere.DialectorOn(there.Pool)}}, &m.Country{}).SetMaxOpenConns(7)
+					Sources:  []gorm.Dialector{d.DialectorOn(sourcePool)},
+					Replicas: []gorm.Dialector{replica.DialectorOn(replicaPool)},
+				}).Register(dbresolver.Config{Sources: []gorm.Dialector{elsewhere.DialectorOn(there.Pool)}},
+					&m.Country{}).SetMaxOpenConns(7)
 				if order[0] == 'a' {
 					a.Use(kasket.Config{})
 				}
@@ -189,11 +193,17 @@ func TestAnotherPluginsQueryCallbackStillRuns(t *testing.T) {
 		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}))
 		tenant := 1
 		for _, db := range []*gorm.DB{a.DB, a.Plain} {
-			require.NoError(t, db.Callback().Query().Replace("gorm:query", func(db *gorm.DB) { callbacks.Query(db.Where("blog_id = ?", tenant)) }))
-			require.NoError(t, db.Callback().Row().Replace("gorm:row", func(db *gorm.DB) { callbacks.RowQuery(db.Where("blog_id = ?", tenant)) }))
+			require.NoError(t, db.Callback().Query().Replace("gorm:query", func(db *gorm.DB) {
+				callbacks.Query(db.Where("blog_id = ?", tenant))
+			}))
+			require.NoError(t, db.Callback().Row().Replace("gorm:row", func(db *gorm.DB) {
+				callbacks.RowQuery(db.Where("blog_id = ?", tenant))
+			}))
 		}
 		a.Use(kasket.Config{})
-		reads := []read{post(1), post(5), apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return db.Model(&m.Post{}).Select("sum(views)").Scan(n) })}
+		reads := []read{post(1), post(5), apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB {
+			return db.Model(&m.Post{}).Select("sum(views)").Scan(n)
+		})}
 		a.Miss(reads...)
 		tenant = 2
 		a.Miss(reads...)
@@ -207,7 +217,8 @@ func TestASecondDatabaseThatIsNotCachedNeedsNoControlTable(t *testing.T) {
 		require.NoError(t, other.Open(t, nil).AutoMigrate(&m.Tag{}, &m.Country{}))
 		other.DSN += "&role=pg_write_all_data"
 		pool, _ := apptest.OpenWired(t, other)
-		require.NoError(t, a.DB.Use(dbresolver.Register(dbresolver.Config{Sources: []gorm.Dialector{other.DialectorOn(pool)}}, "tags", &m.Country{})))
+		cfg := dbresolver.Config{Sources: []gorm.Dialector{other.DialectorOn(pool)}}
+		require.NoError(t, a.DB.Use(dbresolver.Register(cfg, "tags", &m.Country{})))
 		a.Must(a.DB.Table("tags").Create(map[string]any{"id": 1}))
 		require.ErrorContains(t, a.DB.Create(&m.Country{Code: "np"}).Error, "CREATE TABLE")
 	}, testenv.Postgres)
@@ -216,7 +227,10 @@ func TestASecondDatabaseThatIsNotCachedNeedsNoControlTable(t *testing.T) {
 func TestAProgramThatSetsOnThePoolKeepsItsConnection(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := apptest.New(t, d, &m.Post{}, &m.Comment{})
-		run(a, map[bool]string{true: "SET foreign_key_checks = 0", false: "SET session_replication_role = replica"}[isMySQL(d)])
+		run(a, forKind(d, map[string][]string{
+			testenv.MySQL:    {"SET foreign_key_checks = 0"},
+			testenv.Postgres: {"SET session_replication_role = replica"},
+		})...)
 		for began := time.Now(); time.Since(began) < 2*time.Second; {
 			a.Must(a.DB.Create(&m.Comment{PostID: 99}))
 		}

@@ -102,7 +102,9 @@ func openWithResolver(t *testing.T, d database, order string) *app {
 func TestAWriteIsSeenWhateverBecomesOfGORMsCallbacks(t *testing.T) {
 	t.Parallel()
 	for order, kinds := range map[string][]string{
-		"none": {testenv.SQLite, testenv.Postgres, testenv.MySQL}, "before": {testenv.SQLite}, "after": {testenv.SQLite},
+		"none":   {testenv.SQLite, testenv.Postgres, testenv.MySQL},
+		"before": {testenv.SQLite},
+		"after":  {testenv.SQLite},
 	} {
 		t.Run("dbresolver "+order, func(t *testing.T) {
 			on(t, func(t *testing.T, d database) {

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -37,6 +38,7 @@ func crowd(t *testing.T, d database) *app {
 	elsewhere := apptest.Open(t, d, nil).Use(kasket.Config{})
 	elsewhere.Same(post(1))
 
+	a.DB = within(t, 40*time.Second, a.DB) // or writers that queue for a spare connection would take minutes
 	failures := make(chan error, goroutines)
 	var workers sync.WaitGroup
 	for i := range goroutines {

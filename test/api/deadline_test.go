@@ -26,7 +26,8 @@ func within(t *testing.T, limit time.Duration, db *gorm.DB) *gorm.DB {
 func TestAHungStoreLeavesCallersHalfOfTheirTime(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		s := apptest.NewStore(t)
-		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{Store: s, Timeout: 20 * time.Second}))
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}))
+		a.Use(kasket.Config{Store: s, Timeout: 20 * time.Second})
 		a.Miss(post(1))
 		s.Around(func(ctx context.Context, _ []store.Op, _ apptest.Do) (string, error) {
 			<-ctx.Done()

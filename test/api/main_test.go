@@ -55,7 +55,8 @@ func seedPosts(a *app) *app {
 	a.T.Helper()
 	posts := make([]m.Post, 6)
 	for i := range posts {
-		posts[i] = m.Post{Slug: fmt.Sprint("p", i+1), BlogID: int64(i/3 + 1), State: []string{"live", "draft"}[i%2], Title: fmt.Sprint("Post ", i+1), Views: int64(10 * (6 - i))}
+		posts[i] = m.Post{Slug: fmt.Sprint("p", i+1), BlogID: int64(i/3 + 1), State: []string{"live", "draft"}[i%2],
+			Title: fmt.Sprint("Post ", i+1), Views: int64(10 * (6 - i))}
 	}
 	a.Must(a.Plain.Create(&posts))
 	return a

@@ -51,7 +51,8 @@ func TestInvalidatingAUniqueValueKeepsOtherRows(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := withPlans(t, d, 3).Use(kasket.Config{})
 		code := func(code string) read { return apptest.First[m.Plan]("code = ?", code) }
-		for statement, kept := range map[string][]read{"UPDATE plans SET price = 9": {plan(2), code("plan2")}, "DELETE FROM plans": {code("plan2")}} {
+		for statement, kept := range map[string][]read{"UPDATE plans SET price = 9": {plan(2), code("plan2")},
+			"DELETE FROM plans": {code("plan2")}} {
 			a.Must(a.DB.Save(&m.Plan{ID: 1, Code: "plan1"}))
 			stays(a, func() {
 				a.Must(a.Plain.Exec(statement + " WHERE id = 1"))
@@ -124,7 +125,9 @@ func TestDirtyInATransactionThatRollsBack(t *testing.T) {
 		a := newBlog(t, d)
 		a.Miss(post(1))
 		require.ErrorIs(t, a.DB.Transaction(func(tx *gorm.DB) error {
-			require.NoError(t, a.Cache.Dirty(tx.Model(&m.Post{ID: 1}), func() error { return retitle(a.Plain, 1, "new").Error }))
+			require.NoError(t, a.Cache.Dirty(tx.Model(&m.Post{ID: 1}), func() error {
+				return retitle(a.Plain, 1, "new").Error
+			}))
 			a.Same(post(1))
 			return errUndo
 		}), errUndo)

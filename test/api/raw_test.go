@@ -98,7 +98,8 @@ func TestRoutinesInvalidateWhatTheyMayChange(t *testing.T) {
 				"CREATE PROCEDURE bump_all() LANGUAGE sql AS 'SELECT bump()'",
 			},
 			testenv.MySQL: {
-				"CREATE FUNCTION bump() RETURNS int DETERMINISTIC BEGIN UPDATE posts SET views = views + 1; RETURN 1; END",
+				"CREATE FUNCTION bump() RETURNS int DETERMINISTIC " +
+					"BEGIN UPDATE posts SET views = views + 1; RETURN 1; END",
 				"CREATE FUNCTION pure() RETURNS int DETERMINISTIC RETURN 1",
 				"CREATE PROCEDURE bump_all() SELECT bump()",
 			},
@@ -136,7 +137,8 @@ func TestStatementsThatChangeNoCachedTableInvalidateNothing(t *testing.T) {
 				},
 				testenv.SQLite: {"PRAGMA foreign_keys = ON", "VACUUM"},
 				testenv.Postgres: {"SET statement_timeout = 0", "VACUUM posts", "SELECT pg_advisory_lock(1)",
-					"CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM posts", "REFRESH MATERIALIZED VIEW total", "DROP MATERIALIZED VIEW total"},
+					"CREATE MATERIALIZED VIEW total AS SELECT count(*) FROM posts", "REFRESH MATERIALIZED VIEW total",
+					"DROP MATERIALIZED VIEW total"},
 				testenv.MySQL: {"SET @x = 1", "SET foreign_key_checks = 1", "SHOW TABLES"},
 			}) {
 				a.Must(a.DB.Exec(statement))
@@ -149,7 +151,8 @@ func TestAConnectionWithOtherSettingsStopsCaching(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
 		a.Pool.SetMaxOpenConns(1)
-		a.Must(a.DB.Exec("CREATE SCHEMA tenant; CREATE TABLE tenant.posts AS SELECT * FROM posts; UPDATE tenant.posts SET title = 'theirs'"))
+		a.Must(a.DB.Exec("CREATE SCHEMA tenant; CREATE TABLE tenant.posts AS SELECT * FROM posts; " +
+			"UPDATE tenant.posts SET title = 'theirs'"))
 		theirs := onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Table("tenant.posts").First(p, 1) })
 		a.Miss(post(1), theirs)
 

@@ -25,11 +25,15 @@ func run(a *app, statements ...string) {
 func TestForeignKeyActionsInvalidateChildren(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{}))
-		run(a, "CREATE TABLE threads (id bigint PRIMARY KEY, post_id bigint, note text, FOREIGN KEY (post_id) REFERENCES posts (id) ON DELETE CASCADE)",
-			"CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text, FOREIGN KEY (post_id) REFERENCES threads (id) ON DELETE SET NULL ON UPDATE CASCADE)",
+		run(a, "CREATE TABLE threads (id bigint PRIMARY KEY, post_id bigint, note text, "+
+			"FOREIGN KEY (post_id) REFERENCES posts (id) ON DELETE CASCADE)",
+			"CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text, "+
+				"FOREIGN KEY (post_id) REFERENCES threads (id) ON DELETE SET NULL ON UPDATE CASCADE)",
 			"INSERT INTO threads VALUES (1, 1, ''), (2, 2, '')", "INSERT INTO comments VALUES (1, 1, ''), (2, 2, '')")
 		children := []read{comments(1), comments(2), comments(3), apptest.First[m.Comment](1)}
-		stays(a, func() { run(a, "UPDATE threads SET note = 'x'", "UPDATE posts SET title = 'x' WHERE id = 1") }, blogOne, children)
+		stays(a, func() {
+			run(a, "UPDATE threads SET note = 'x'", "UPDATE posts SET title = 'x' WHERE id = 1")
+		}, blogOne, children)
 		stays(a, func() { run(a, "UPDATE threads SET id = 3 WHERE id = 2") }, children, blogOne)
 		stays(a, func() { a.Must(a.DB.Delete(&m.Post{}, 1)) }, children, blogTwo)
 	})
@@ -38,14 +42,17 @@ func TestForeignKeyActionsInvalidateChildren(t *testing.T) {
 func TestAGeneratedColumnMovesItsRow(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := apptest.Open(t, d, nil).Use(kasket.Config{}, kasket.Table("squares").HasKasketOn("area"))
-		run(a, "CREATE TABLE squares (id bigint PRIMARY KEY, side bigint, area bigint GENERATED ALWAYS AS (side * side) STORED)",
+		run(a, "CREATE TABLE squares (id bigint PRIMARY KEY, side bigint, "+
+			"area bigint GENERATED ALWAYS AS (side * side) STORED)",
 			"INSERT INTO squares (id, side) VALUES (1, 2), (2, 5)")
 		area := func(n int) read {
 			return apptest.Into(func(db *gorm.DB, ids *[]int) *gorm.DB {
 				return db.Table("squares").Where("area = ?", n).Pluck("id", ids)
 			})
 		}
-		stays(a, func() { a.Must(a.DB.Table("squares").Where("id = 1").Update("side", 3)) }, []read{area(4), area(9)}, []read{area(25)})
+		stays(a, func() {
+			a.Must(a.DB.Table("squares").Where("id = 1").Update("side", 3))
+		}, []read{area(4), area(9)}, []read{area(25)})
 	})
 }
 
@@ -57,7 +64,8 @@ func trigger(a *app, name, when, sqlite, postgres, mysql string) {
 	case "sqlite":
 		run(a, strings.Replace(create, "BEFORE", "AFTER", 1)+"BEGIN "+sqlite+"; END")
 	case "postgres":
-		run(a, "CREATE FUNCTION "+name+"() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "+postgres+"; RETURN NEW; END $$", create+"EXECUTE FUNCTION "+name+"()")
+		run(a, "CREATE FUNCTION "+name+"() RETURNS trigger LANGUAGE plpgsql "+
+			"AS $$ BEGIN "+postgres+"; RETURN NEW; END $$", create+"EXECUTE FUNCTION "+name+"()")
 	default:
 		run(a, create+mysql)
 	}
@@ -75,7 +83,8 @@ func TestAnUpdatedAtTriggerLeavesOtherRowsCached(t *testing.T) {
 func TestATriggerThatUpdatesARowInsteadOfDeletingIt(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
-		run(a, "CREATE TRIGGER keep BEFORE DELETE ON posts BEGIN UPDATE posts SET title = 'gone' WHERE id = OLD.id; SELECT RAISE(IGNORE); END")
+		run(a, "CREATE TRIGGER keep BEFORE DELETE ON posts "+
+			"BEGIN UPDATE posts SET title = 'gone' WHERE id = OLD.id; SELECT RAISE(IGNORE); END")
 		stays(a, func() { a.Must(a.DB.Delete(&m.Post{ID: 1})) }, blogOne, nil)
 	}, testenv.SQLite)
 }
@@ -83,11 +92,14 @@ func TestATriggerThatUpdatesARowInsteadOfDeletingIt(t *testing.T) {
 func TestTriggersThatChangeIndexedColumnsAndOtherTables(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := seedPosts(apptest.New(t, d, &m.Post{}, &m.Comment{}, &m.Country{}))
-		trigger(a, "slugify", "BEFORE UPDATE", "UPDATE posts SET slug = NEW.title WHERE id = NEW.id", "NEW.slug := NEW.title", "SET NEW.slug = NEW.title")
+		trigger(a, "slugify", "BEFORE UPDATE", "UPDATE posts SET slug = NEW.title WHERE id = NEW.id",
+			"NEW.slug := NEW.title", "SET NEW.slug = NEW.title")
 		const greet = "INSERT INTO comments (post_id) VALUES (NEW.id)"
 		trigger(a, "greet", "AFTER INSERT", greet, greet, greet)
 		stays(a, func() { a.Must(retitle(a.DB, 1, "new")) }, blogOne, []read{nepal, comments(7), post(5)})
-		stays(a, func() { a.Must(a.DB.Create(&m.Post{})) }, []read{comments(7), post(7)}, append([]read{nepal}, blogTwo...))
+		stays(a, func() {
+			a.Must(a.DB.Create(&m.Post{}))
+		}, []read{comments(7), post(7)}, append([]read{nepal}, blogTwo...))
 	})
 }
 
@@ -96,9 +108,12 @@ func TestViewsAreNotCachedAndMayBeWrittenThrough(t *testing.T) {
 		a := newBlog(t, d)
 		run(a, "CREATE VIEW live AS SELECT * FROM posts WHERE state = 'live'")
 		if d.Kind == testenv.SQLite {
-			run(a, "CREATE TRIGGER through INSTEAD OF UPDATE ON live BEGIN UPDATE posts SET slug = NEW.slug WHERE id = NEW.id; END")
+			run(a, "CREATE TRIGGER through INSTEAD OF UPDATE ON live "+
+				"BEGIN UPDATE posts SET slug = NEW.slug WHERE id = NEW.id; END")
 		}
-		a.Bypass("unsuitable table", onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Table("live").First(p, 1) }))
+		a.Bypass("unsuitable table", onePost(func(db *gorm.DB, p *m.Post) *gorm.DB {
+			return db.Table("live").First(p, 1)
+		}))
 		stays(a, func() { a.Must(a.DB.Table("live").Where("id = 1").Update("slug", "new")) }, blogOne, nil)
 	})
 }
@@ -117,18 +132,22 @@ func TestPartitions(t *testing.T) {
 		a := apptest.Open(t, d, nil).Use(kasket.Config{}, &m.Comment{})
 		const table = "CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text) PARTITION BY RANGE (id)"
 		run(a, forKind(d, map[string][]string{
-			testenv.Postgres: {table, "CREATE TABLE low PARTITION OF comments FOR VALUES FROM (0) TO (10)", "CREATE TABLE high PARTITION OF comments DEFAULT"},
-			testenv.MySQL:    {table + " (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN MAXVALUE)"},
+			testenv.Postgres: {table, "CREATE TABLE low PARTITION OF comments FOR VALUES FROM (0) TO (10)",
+				"CREATE TABLE high PARTITION OF comments DEFAULT"},
+			testenv.MySQL: {table + " (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN MAXVALUE)"},
 		})...)
 		a.Must(a.DB.Create([]m.Comment{{ID: 1, PostID: 1}, {ID: 11, PostID: 2}}))
 		changed := []read{comments(1), comments(3), apptest.First[m.Comment](1)}
 		if d.Kind == testenv.Postgres {
-			changed = append(changed, apptest.Into(func(db *gorm.DB, c *m.Comment) *gorm.DB { return db.Table("low").First(c, 1) }))
+			changed = append(changed, apptest.Into(func(db *gorm.DB, c *m.Comment) *gorm.DB {
+				return db.Table("low").First(c, 1)
+			}))
 		}
 		stays(a, func() { a.Must(a.DB.Save(&m.Comment{ID: 1, PostID: 3})) }, changed, []read{comments(2)})
 		for _, statement := range forKind(d, map[string][]string{
 			testenv.Postgres: {"UPDATE low SET post_id = 1", "ALTER TABLE comments DETACH PARTITION low"},
-			testenv.MySQL:    {"UPDATE comments PARTITION (low) SET post_id = 1", "ALTER TABLE comments DROP PARTITION low"},
+			testenv.MySQL: {"UPDATE comments PARTITION (low) SET post_id = 1",
+				"ALTER TABLE comments DROP PARTITION low"},
 		}) {
 			stays(a, func() { run(a, statement) }, changed, nil)
 		}
@@ -177,7 +196,8 @@ func hasColumn(a *app, column string) bool {
 
 func TestAMigrationExpiresTheTable(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
-		a := seedPosts(apptest.Open(t, unprepared(d), nil).Migrate(&m.Post{}, &m.Country{}).Use(kasket.Config{}, &m.Post{}))
+		a := apptest.Open(t, unprepared(d), nil).Migrate(&m.Post{}, &m.Country{})
+		seedPosts(a.Use(kasket.Config{}, &m.Post{}))
 		a.Miss(wholeRow, nepal)
 		run(a, "ALTER TABLE posts ADD COLUMN ours integer DEFAULT 1")
 		require.True(t, hasColumn(a, "ours"))
@@ -213,13 +233,16 @@ func TestDDLAndWritesInOneTransaction(t *testing.T) {
 func TestRestatingAKeyOrDeletingNothingSetsOffNoCascade(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{}))
-		run(a, "CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text, FOREIGN KEY (post_id) REFERENCES posts (id) ON UPDATE CASCADE ON DELETE CASCADE)",
+		run(a, "CREATE TABLE comments (id bigint PRIMARY KEY, post_id bigint, body text, "+
+			"FOREIGN KEY (post_id) REFERENCES posts (id) ON UPDATE CASCADE ON DELETE CASCADE)",
 			"INSERT INTO comments VALUES (1, 1, '')")
 		stays(a, func() {
 			a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 1, Slug: "new"}))
 			a.Must(a.DB.Delete(&m.Post{}, 99))
 		}, blogOne, append([]read{comments(1)}, blogTwo...))
-		stays(a, func() { a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 50, Slug: "p1"})) }, append([]read{comments(1)}, blogOne...), nil)
+		stays(a, func() {
+			a.Must(a.DB.Model(&m.Post{ID: 1}).Updates(m.Post{ID: 50, Slug: "p1"}))
+		}, append([]read{comments(1)}, blogOne...), nil)
 	})
 }
 
@@ -228,7 +251,8 @@ func TestRestatingATextKeySetsOffNoCascade(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := apptest.Open(t, d, nil).Use(kasket.Config{}, kasket.Table("towns"))
 		run(a, "CREATE TABLE regions (code text PRIMARY KEY, name text)", "INSERT INTO regions VALUES ('a', '')",
-			"CREATE TABLE towns (id bigint PRIMARY KEY, code text REFERENCES regions ON UPDATE CASCADE)", "INSERT INTO towns VALUES (1, 'a')")
+			"CREATE TABLE towns (id bigint PRIMARY KEY, code text REFERENCES regions ON UPDATE CASCADE)",
+			"INSERT INTO towns VALUES (1, 'a')")
 		town := []read{apptest.Into(func(db *gorm.DB, code *string) *gorm.DB {
 			return db.Raw("SELECT code FROM towns WHERE id = 1").Scan(code)
 		})}
@@ -243,8 +267,10 @@ func TestRestatingATextKeySetsOffNoCascade(t *testing.T) {
 func TestFunctionsThatWriteBehindADefaultOrOnTheirOwnPath(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
-		run(a, "CREATE SCHEMA tenant", "CREATE TABLE tenant.posts (LIKE posts INCLUDING ALL)", "INSERT INTO tenant.posts SELECT * FROM posts",
-			"CREATE FUNCTION bump() RETURNS bigint LANGUAGE sql SET search_path = tenant, pg_temp AS 'UPDATE posts SET views = views + 1 WHERE id = 1 RETURNING views'",
+		run(a, "CREATE SCHEMA tenant", "CREATE TABLE tenant.posts (LIKE posts INCLUDING ALL)",
+			"INSERT INTO tenant.posts SELECT * FROM posts",
+			"CREATE FUNCTION bump() RETURNS bigint LANGUAGE sql SET search_path = tenant, pg_temp "+
+				"AS 'UPDATE posts SET views = views + 1 WHERE id = 1 RETURNING views'",
 			"CREATE TABLE invoices (id bigint, number bigint DEFAULT bump())")
 		theirs := onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Table("tenant.posts").First(p, 1) })
 		stays(a, func() { run(a, "INSERT INTO invoices (id) VALUES (1)") }, []read{theirs}, []read{post(1)})

@@ -28,7 +28,8 @@ func titleOf(t *testing.T, db *gorm.DB, id int) string {
 // hitsAgain checks that a read is right until it hits, which it must before long.
 func hitsAgain(a *app, r read) {
 	a.T.Helper()
-	for deadline := time.Now().Add(20 * time.Second); a.Same(r)[0].Kind != kasket.EventHit; time.Sleep(5 * time.Millisecond) {
+	deadline := time.Now().Add(20 * time.Second)
+	for ; a.Same(r)[0].Kind != kasket.EventHit; time.Sleep(5 * time.Millisecond) {
 		require.True(a.T, time.Now().Before(deadline), "no hit: %v", a.Same(r))
 	}
 }
@@ -72,7 +73,9 @@ func TestNestedTransactionsInvalidateAtTheOutermostCommit(t *testing.T) {
 		stays(a, func() {
 			require.NoError(t, a.DB.Transaction(func(tx *gorm.DB) error {
 				require.NoError(t, tx.Transaction(func(tx *gorm.DB) error { return retitle(tx, 1, "kept").Error }))
-				require.Error(t, tx.Transaction(func(tx *gorm.DB) error { return errors.Join(retitle(tx, 2, "undone").Error, errUndo) }))
+				require.Error(t, tx.Transaction(func(tx *gorm.DB) error {
+					return errors.Join(retitle(tx, 2, "undone").Error, errUndo)
+				}))
 				a.Hit(post(1), post(2))
 				return nil
 			}))
@@ -174,7 +177,8 @@ func TestATransactionThatKasketDidNotBeginStaysRight(t *testing.T) {
 			for name, transaction := range unseenTransactions {
 				for _, outcome := range []error{nil, errUndo} {
 					hitsAgain(a, post(1))
-					want := map[error]string{nil: name + time.Now().String()[17:], errUndo: titleOf(t, a.DB, 1)}[outcome]
+					want := map[error]string{nil: name + time.Now().String()[17:],
+						errUndo: titleOf(t, a.DB, 1)}[outcome]
 					err := transaction(a, early, func(tx *gorm.DB) error {
 						a.Must(retitle(tx, 1, map[error]string{nil: want, errUndo: "undone"}[outcome]))
 						if connections > 1 {

@@ -105,7 +105,9 @@ func (a *App) Events(kinds ...kasket.Kind) []kasket.Event {
 	defer a.mu.Unlock()
 	events := a.events
 	a.events = nil
-	return slices.DeleteFunc(events, func(e kasket.Event) bool { return len(kinds) > 0 && !slices.Contains(kinds, e.Kind) })
+	return slices.DeleteFunc(events, func(e kasket.Event) bool {
+		return len(kinds) > 0 && !slices.Contains(kinds, e.Kind)
+	})
 }
 
 // Read runs a query on a handle.
@@ -181,7 +183,8 @@ func (a *App) Miss(reads ...Read) {
 	a.T.Helper()
 	for i, read := range reads {
 		events := a.Same(read)
-		require.True(a.T, slices.ContainsFunc(events, func(e kasket.Event) bool { return e.Kind == kasket.EventMiss }), "read %d: %v", i, events)
+		missed := slices.ContainsFunc(events, func(e kasket.Event) bool { return e.Kind == kasket.EventMiss })
+		require.True(a.T, missed, "read %d: %v", i, events)
 		a.Hit(read)
 	}
 }
@@ -202,7 +205,8 @@ func (a *App) Bypass(label string, reads ...Read) {
 		a.Wire.Queries()
 		events := a.Same(read)
 		require.NotEmpty(a.T, events, "read %d", i%len(reads))
-		require.Regexp(a.T, fmt.Sprintf("^%s %s: ", kasket.EventBypass, label), fmt.Sprint(events[0].Kind, " ", events[0].Reason), "read %d", i%len(reads))
+		require.Regexp(a.T, fmt.Sprintf("^%s %s: ", kasket.EventBypass, label),
+			fmt.Sprint(events[0].Kind, " ", events[0].Reason), "read %d", i%len(reads))
 		require.NotEmpty(a.T, a.Wire.Queries(), "read %d", i%len(reads))
 	}
 }

@@ -84,7 +84,8 @@ func manyTenants(b *testing.B, n int) {
 }
 
 func manyPartitions(b *testing.B, n int) {
-	database := largeSchema(b, "PARTITION BY LIST (id)", "CREATE TABLE p%[1]d PARTITION OF notes FOR VALUES IN (%[1]d)", n)
+	const partition = "CREATE TABLE p%[1]d PARTITION OF notes FOR VALUES IN (%[1]d)"
+	database := largeSchema(b, "PARTITION BY LIST (id)", partition, n)
 	compare(b, database, func(m *meter) {
 		m.warm("notes")
 		m.measure("100 updates", func() {

@@ -13,7 +13,9 @@ import (
 
 // It is not parallel, so that all new goroutines are its own.
 func TestNoGoroutineOutlivesClose(t *testing.T) {
-	database, redis, memcached := testenv.NewDatabase(t, testenv.SQLite), testenv.StartRedis(t), testenv.StartMemcached(t)
+	database := testenv.NewDatabase(t, testenv.SQLite)
+	redis := testenv.StartRedis(t)
+	memcached := testenv.StartMemcached(t)
 	seed(t, database)
 	for _, address := range []string{"", redisURL(redis), "memcached://" + memcached.Addr} {
 		p := &process{App: apptest.Open(t, database, nil)}

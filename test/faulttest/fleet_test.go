@@ -46,7 +46,8 @@ func newFleet(t *testing.T, database testenv.Database, store string) *fleet {
 	f := &fleet{T: t, plain: seed(t, database), usual: spec{
 		Database: database, Store: store, Ledger: filepath.Join(t.TempDir(), "ledger"),
 		// Many fleets share two cores.
-		Connections: 4, Readers: 2, ReadPause: 100 * time.Millisecond, WritePause: 700 * time.Millisecond, Timeout: 2 * time.Second,
+		Connections: 4, Readers: 2, ReadPause: 100 * time.Millisecond, WritePause: 700 * time.Millisecond,
+		Timeout: 2 * time.Second,
 	}}
 	shared, unmap, err := openLedger(f.usual.Ledger)
 	require.NoError(t, err)
@@ -211,7 +212,8 @@ func (f *fleet) suffer(name string, fault, repair func()) {
 	f.run(faultTime)
 	repair()
 	took := timed(f.awaitHits)
-	f.Logf("%s: hits again %.1f s after the repair; slowest of %d writes %.2f s", name, took.Seconds(), f.recent.Writes, f.recent.SlowestWrite.Seconds())
+	f.Logf("%s: hits again %.1f s after the repair; slowest of %d writes %.2f s", name, took.Seconds(), f.recent.Writes,
+		f.recent.SlowestWrite.Seconds())
 }
 
 func nothing() {}
@@ -228,7 +230,8 @@ func (f *fleet) finish() {
 	for _, item := range items {
 		writes := f.ledger.items[item.ID].writes.Load()
 		require.GreaterOrEqual(f, item.Version, writes, "item %d lost a write", item.ID)
-		require.LessOrEqual(f, item.Version, writes+f.inDoubt, "item %d has a write that did not report success", item.ID)
+		require.LessOrEqual(f, item.Version, writes+f.inDoubt, "item %d has a write that did not report success",
+			item.ID)
 	}
 }
 

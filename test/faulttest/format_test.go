@@ -33,14 +33,17 @@ func TestGuardKeysAndControlRowsKeepTheirForm(t *testing.T) {
 	}{
 		testenv.SQLite:   {"TEXT", bytewise},
 		testenv.Postgres: {"TEXT", bytewise},
-		testenv.MariaDB:  {"VARCHAR(20) COLLATE utf8mb4_general_ci", []string{"2}f9fjEenwHfKI", "8}f76eYao38qZg", "e}frb0AxoDeKV4"}},
-		testenv.MySQL:    {"VARCHAR(20) COLLATE utf8mb4_0900_ai_ci", []string{"4}fPD6ztrG-A8Q", "8}f76eYao38qZg", "d}f9udMBkKzIe0"}},
+		testenv.MariaDB: {"VARCHAR(20) COLLATE utf8mb4_general_ci",
+			[]string{"2}f9fjEenwHfKI", "8}f76eYao38qZg", "e}frb0AxoDeKV4"}},
+		testenv.MySQL: {"VARCHAR(20) COLLATE utf8mb4_0900_ai_ci",
+			[]string{"4}fPD6ztrG-A8Q", "8}f76eYao38qZg", "d}f9udMBkKzIe0"}},
 	}
 	each(t, slices.Sorted(maps.Keys(golden)), func(t *testing.T, kind string) {
 		playOn(t, kind, func(s *scene) {
 			t, database, want, shared := s.T, s.database, golden[kind], s.store
 			a := apptest.Open(t, database, nil)
-			a.Must(a.Plain.Exec("CREATE TABLE tags (id BIGINT PRIMARY KEY, name " + want.text + ", zone BIGINT, area " + want.text + ")"))
+			a.Must(a.Plain.Exec("CREATE TABLE tags (id BIGINT PRIMARY KEY, " +
+				"name " + want.text + ", zone BIGINT, area " + want.text + ")"))
 			a.Use(kasket.Config{Store: shared, Namespace: "shop"}, &Tag{})
 			a.Warm(apptest.First[Tag](7))
 

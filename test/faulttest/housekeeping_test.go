@@ -93,7 +93,7 @@ func playWarm(t *testing.T, kinds []string, script func(s *scene, all []*process
 
 var onlyPostgres = []string{testenv.Postgres}
 
-// Each spell is as long as the swap of the process row takes to come round, which is no reason to read the catalog.
+// A fleet swaps the process row every ten seconds, which is no reason to read the catalog.
 func TestABusyProcessSendsTwoStatementsASecondAndAnIdleOneNone(t *testing.T) {
 	playWarm(t, servers, func(s *scene, all []*process) {
 		s.keepBusy(2*viewTTL, item(1), all...)
@@ -165,7 +165,9 @@ func TestRequestsDoNotWaitForTheCatalog(t *testing.T) {
 		"nothing changes":              func(*scene, *process) {},
 		"another tool creates a table": func(s *scene, _ *process) { s.migrate(create) },
 		"the process creates one":      func(_ *scene, p *process) { p.run(create) },
-		"a temporary one":              func(_ *scene, p *process) { p.run("CREATE TEMPORARY TABLE notes (id bigint)") },
+		"a temporary one": func(_ *scene, p *process) {
+			p.run("CREATE TEMPORARY TABLE notes (id bigint)")
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			each(t, []string{testenv.Postgres, testenv.MariaDB}, func(t *testing.T, kind string) {
@@ -215,7 +217,8 @@ func TestAReadOfASlowDatabaseTakesOneQuery(t *testing.T) {
 func TestACascadeIsNoticedAfterASlowReadOfTheCatalog(t *testing.T) {
 	each(t, servers, func(t *testing.T, kind string) {
 		playOn(t, kind, func(s *scene) {
-			s.migrate("CREATE TABLE shelves (id bigint PRIMARY KEY)", "INSERT INTO shelves SELECT DISTINCT shelf FROM items")
+			s.migrate("CREATE TABLE shelves (id bigint PRIMARY KEY)",
+				"INSERT INTO shelves SELECT DISTINCT shelf FROM items")
 			p := s.join()
 			s.settle(item(1), p)
 			var taken atomic.Bool

@@ -77,7 +77,8 @@ func (op *Op) check(least, greatest versions) error {
 			continue
 		}
 		if !op.explains(id, least[i], greatest[i]) {
-			return fmt.Errorf("stale read: item %d was at version %d to %d, but got %+v", id, least[i], greatest[i], *op)
+			return fmt.Errorf("stale read: item %d was at version %d to %d, but got %+v", id, least[i], greatest[i],
+				*op)
 		}
 	}
 	return nil

@@ -147,7 +147,8 @@ func TestAnOutageTouchesNoKeyOfAnotherApplication(t *testing.T) {
 	seed(t, database)
 	testenv.Redis(t, redis, "SET", "items:1", "theirs")
 	proxy := testenv.NewProxy(t, redis.Addr)
-	p := &process{App: apptest.Open(t, database, nil).Use(kasket.Config{Store: openStore(t, "redis://"+proxy.Addr)}, byShelf())}
+	cfg := kasket.Config{Store: openStore(t, "redis://"+proxy.Addr)}
+	p := &process{App: apptest.Open(t, database, nil).Use(cfg, byShelf())}
 	hits := func() bool { return p.hits(item(1)) }
 	await(t, "the item is cached", hits)
 	proxy.Cut()
@@ -167,7 +168,8 @@ func TestALaggingReplicaNeverFillsTheCache(t *testing.T) {
 	pool, err := seed(t, replica).DB()
 	require.NoError(t, err)
 	p := &process{App: apptest.Open(t, primary, nil).Use(kasket.Config{}, byShelf())}
-	require.NoError(t, p.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: []gorm.Dialector{replica.DialectorOn(pool)}})))
+	replicas := []gorm.Dialector{replica.DialectorOn(pool)}
+	require.NoError(t, p.DB.Use(dbresolver.Register(dbresolver.Config{Replicas: replicas})))
 	await(t, "the item is cached", func() bool { return p.hits(item(1)) })
 	p.bump(1)
 	require.Equal(t, Item{ID: 1}, item(1)(p.DB.Clauses(kasket.Bypass)).Value, "the replica")

@@ -35,8 +35,7 @@ func buildReleasedWorker(t *testing.T) (program string) {
 	program = filepath.Join(dir, "worker")
 	run("../..", "git", "archive", "--output", archive, lastRelease)
 	run(dir, "tar", "-xf", archive)
-	// Without -trimpath, each new directory would be compiled afresh.
-	run(dir, "go", "test", "-c", "-trimpath", "-vet=off", "-o", program, "./internal/faulttest")
+	run(dir, "go", "test", "-c", "-vet=off", "-o", program, "./internal/faulttest")
 	return program
 }
 

@@ -108,8 +108,10 @@ func TestTablesAreRevokedInNameOrder(t *testing.T) {
 			p.Must(p.DB.Table(name).Where("id = ?", 1).Find(&[]map[string]any{}))
 		}
 		p.Must(plain.Exec(`CREATE TABLE revokes (n serial, name text);
-			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO revokes (name) VALUES (NEW.name); RETURN NEW; END';
-			CREATE TRIGGER note AFTER UPDATE ON kasket_control FOR EACH ROW WHEN (OLD.owner <> NEW.owner) EXECUTE FUNCTION note()`))
+			CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN INSERT INTO revokes (name) VALUES (NEW.name); RETURN NEW; END';
+			CREATE TRIGGER note AFTER UPDATE ON kasket_control FOR EACH ROW
+				WHEN (OLD.owner <> NEW.owner) EXECUTE FUNCTION note()`))
 		p.cutOff()
 		tx := p.DB.Begin()
 		for _, name := range []string{"d", "f", "a", "e", "c", "b"} {

@@ -179,7 +179,9 @@ func (p *process) cutOff(kinds ...store.Kind) {
 
 // switchTo has another store answer at the address of the process's own.
 func (p *process) switchTo(other *apptest.Store) {
-	p.store.Around(func(ctx context.Context, ops []store.Op, _ apptest.Do) (string, error) { return other.Do(ctx, ops) })
+	p.store.Around(func(ctx context.Context, ops []store.Op, _ apptest.Do) (string, error) {
+		return other.Do(ctx, ops)
+	})
 }
 
 // stopBefore stops the process's next call of the store that has an operation of that kind.

@@ -34,7 +34,8 @@ func TestDatabasesThatShareAStoreKeepApart(t *testing.T) {
 
 func TestNamespacesShareNoKeysAndStillSeeEachOthersWrites(t *testing.T) {
 	play(t, func(s *scene) {
-		blue, green := s.joinWith(kasket.Config{Namespace: "blue"}, byShelf()), s.joinWith(kasket.Config{Namespace: "green"}, byShelf())
+		blue := s.joinWith(kasket.Config{Namespace: "blue"}, byShelf())
+		green := s.joinWith(kasket.Config{Namespace: "green"}, byShelf())
 		s.settle(item(1), blue, green)
 		greenKeys := green.keysOf(func() { green.Hit(item(1)) })
 		for _, key := range blue.keysOf(func() { blue.Hit(item(1)) }) {
@@ -107,7 +108,8 @@ func TestTheControlTableStaysOutOfLogsHooksAndEvents(t *testing.T) {
 		playOn(t, kind, func(s *scene) {
 			var seen journal
 			a, way := s.openLogged(&seen), s.store.Another()
-			hook, callbacks := func(db *gorm.DB) { seen.Printf("hook: %s %s", db.Statement.Table, &db.Statement.SQL) }, a.DB.Callback()
+			hook := func(db *gorm.DB) { seen.Printf("hook: %s %s", db.Statement.Table, &db.Statement.SQL) }
+			callbacks := a.DB.Callback()
 			for _, register := range []func(string, func(*gorm.DB)) error{
 				callbacks.Create().Register, callbacks.Query().Register, callbacks.Update().Register,
 				callbacks.Delete().Register, callbacks.Row().Register, callbacks.Raw().Register,

@@ -23,7 +23,8 @@ func redisFaults(f *fleet, redis *testenv.Server, proxy *testenv.Proxy) []fault 
 	return []fault{
 		{"killed", redis.Kill, redis.Restart},
 		{"frozen", redis.Freeze, redis.Thaw},
-		{"out of memory", command("CONFIG SET maxmemory-policy noeviction maxmemory 1"), command("CONFIG SET maxmemory 0")},
+		{"out of memory", command("CONFIG SET maxmemory-policy noeviction maxmemory 1"),
+			command("CONFIG SET maxmemory 0")},
 		{"evicting", func() { evict(f, redis) }, command("CONFIG SET maxmemory 0")},
 		{"cut off from one worker", proxy.Cut, proxy.Restore},
 		{"stalled for one worker", proxy.Stall, proxy.Restore},
@@ -140,7 +141,8 @@ func TestAFleetOutlivesAMemcachedNodeThatLeavesAndReturns(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			node := testenv.StartMemcached(t)
-			f := newFleet(t, testenv.NewDatabase(t, kind), "memcached://"+node.Addr+","+testenv.StartMemcached(t).Addr).launch(2)
+			address := "memcached://" + node.Addr + "," + testenv.StartMemcached(t).Addr
+			f := newFleet(t, testenv.NewDatabase(t, kind), address).launch(2)
 			if name == "empty" {
 				f.suffer("node killed", node.Kill, node.Restart)
 			} else {

@@ -138,7 +138,10 @@ type Tally struct {
 }
 
 func (t *Tally) add(other Tally) {
-	t.Reads, t.Hits, t.Bypasses, t.Writes = t.Reads+other.Reads, t.Hits+other.Hits, t.Bypasses+other.Bypasses, t.Writes+other.Writes
+	t.Reads += other.Reads
+	t.Hits += other.Hits
+	t.Bypasses += other.Bypasses
+	t.Writes += other.Writes
 	t.SlowestWrite = max(t.SlowestWrite, other.SlowestWrite)
 }
 
@@ -169,7 +172,9 @@ func serve(encoded string) {
 		models = append(models, kasket.Model(&LabelledItem{}).HasKasketOn("label", "shelf"))
 	}
 	w.wire = wire
-	w.cache = kasket.Plugin(kasket.Config{Store: openStore(t, w.Store), Timeout: w.Timeout, WriteThrough: w.WriteThrough, OnEvent: w.count}, models...)
+	cfg := kasket.Config{Store: openStore(t, w.Store), Timeout: w.Timeout, WriteThrough: w.WriteThrough}
+	cfg.OnEvent = w.count
+	w.cache = kasket.Plugin(cfg, models...)
 	require.NoError(t, w.db.Use(w.cache))
 
 	w.idle.Lock()
@@ -196,7 +201,8 @@ func (w *Worker) count(_ context.Context, e kasket.Event) {
 	case kasket.EventHit:
 		w.hits.Add(1)
 	case kasket.EventBypass:
-		if label := e.Label(); label != "transaction" && label != "locking" && label != "requested" { // the writers' reads
+		// The writers' own reads always bypass.
+		if label := e.Label(); label != "transaction" && label != "locking" && label != "requested" {
 			w.bypasses.Add(1)
 		}
 	}

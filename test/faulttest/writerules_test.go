@@ -82,7 +82,7 @@ func TestAWriterReleasesAlthoughItsCallerCancelsAfterCommit(t *testing.T) {
 
 func TestAWriterReleasesWhenItsCommitIsRefused(t *testing.T) {
 	play(t, func(s *scene) {
-		require.NoError(s, s.database.Open(s, nil).Exec("ALTER TABLE items ADD rank int UNIQUE DEFERRABLE INITIALLY DEFERRED").Error)
+		s.migrate("ALTER TABLE items ADD rank int UNIQUE DEFERRABLE INITIALLY DEFERRED")
 		reader, writer := s.pair(item(1))
 		require.ErrorContains(s, writer.DB.Table("items").Where("id IN (1, 2)").Update("rank", 1).Error, "23505")
 		reader.Warm(item(1))
