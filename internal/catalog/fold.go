@@ -11,8 +11,6 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
 // DriverValue returns the value that a driver sends for arg: nil, int64, uint64,
@@ -30,7 +28,8 @@ func DriverValue(arg any) (driver.Value, bool) {
 			return value.Uint(), true
 		}
 		// pgx sends what String returns, and other drivers the string itself.
-		if stringer, ok := arg.(fmt.Stringer); ok && value.Kind() == reflect.String && stringer.String() != value.String() {
+		stringer, ok := arg.(fmt.Stringer)
+		if ok && value.Kind() == reflect.String && stringer.String() != value.String() {
 			return nil, false
 		}
 	}
@@ -69,10 +68,10 @@ func (c *Column) AppendEqualityKey(ctx context.Context, q Querier, dst []byte, v
 		}
 		return appendInt(dst, 0), numbers || c.equality == boolean
 	case string:
-		// MySQL compares long strings of digits as floats, and pgx reads text for bytea as hex.
 		const exactDigits = 15
-		server := c.session.Server
-		if c.equality == integer && server == sqltext.MySQL && len(v) > exactDigits || c.equality == binary && server == sqltext.Postgres {
+		traits := c.session.traits()
+		inexact := c.equality == integer && traits.floatDigits && len(v) > exactDigits
+		if inexact || c.equality == binary && traits.hexText {
 			return dst, false
 		}
 		return c.foldText(ctx, q, dst, v)
@@ -94,7 +93,7 @@ func (c *Column) Restates(value driver.Value) bool {
 	case int64:
 		return c.equality == integer
 	case string:
-		return c.equality == uuid || c.equality == exact && c.session.Server != sqltext.MySQL
+		return c.equality == uuid || c.equality == exact && !c.session.traits().looseText
 	}
 	return false
 }
@@ -120,18 +119,20 @@ func (c *Column) Canonical(value driver.Value) driver.Value {
 			}
 		}
 	case bool:
-		if c.session.Server != sqltext.Postgres && v {
-			return int64(1)
-		} else if c.session.Server != sqltext.Postgres {
-			return int64(0)
+		if c.session.traits().booleans {
+			return v
 		}
+		if v {
+			return int64(1)
+		}
+		return int64(0)
 	}
 	return value
 }
 
 // Argument returns a stored value as an application would pass it.
 func (c *Column) Argument(stored driver.Value) driver.Value {
-	if text, ok := stored.([]byte); ok && c.equality != binary && c.session.Server == sqltext.MySQL {
+	if text, ok := stored.([]byte); ok && c.equality != binary && c.session.traits().bytesForText {
 		stored = string(text)
 	}
 	// MySQL's driver gives text for an unsigned value beyond int64.
@@ -143,20 +144,10 @@ func (c *Column) Argument(stored driver.Value) driver.Value {
 	return c.Canonical(stored)
 }
 
-// Selector returns the expression by which a writer reads the column of a row
-// called alias. On PostgreSQL a failed statement would cost the transaction, so
-// its type survives a migration, and with mayBeGone it survives a dropped column.
+// Selector returns the expression by which a writer reads the column of a row called
+// alias. With mayBeGone, it does not cost the transaction if the column has been dropped.
 func (c *Column) Selector(alias string, mayBeGone bool) string {
-	quote := c.session.Quote
-	switch {
-	case c.session.Server != sqltext.Postgres:
-		return quote(c.Name)
-	case mayBeGone:
-		return "(to_jsonb(" + quote(alias) + ".*) ->> E'" + strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(c.Name) + "')"
-	case c.equality == binary:
-		return quote(alias) + "." + quote(c.Name)
-	}
-	return quote(alias) + "." + quote(c.Name) + "::text"
+	return servers[c.session.Server].selector(c, alias, mayBeGone)
 }
 
 func appendInt(dst []byte, n int64) []byte {
@@ -179,12 +170,14 @@ func (c *Column) foldText(ctx context.Context, q Querier, dst []byte, text strin
 	case binary:
 		return append(append(append(dst, 3), text...), 0), true
 	case numeric:
-		if _, err := strconv.ParseFloat(strings.TrimSpace(text), 64); err == nil || strings.Trim(text, "0123456789+-.eE \t\r\n\f\v") == "" {
+		_, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+		if err == nil || strings.Trim(text, "0123456789+-.eE \t\r\n\f\v") == "" {
 			return dst, false
 		}
 	}
 	ok := c.session.carries(text)
-	dst, text = append(dst, 3), strings.TrimRight(text, " ")
+	dst = append(dst, 3)
+	text = strings.TrimRight(text, " ")
 	switch {
 	case !ok:
 	case c.equality == exact:
@@ -192,7 +185,8 @@ func (c *Column) foldText(ctx context.Context, q Querier, dst []byte, text strin
 	case c.equality == weighted:
 		dst, ok = c.weights.append(ctx, q, dst, text)
 	default:
-		dst, ok = appendCaseless(dst, text), !strings.Contains(text, "\x00")
+		dst = appendCaseless(dst, text)
+		ok = !strings.Contains(text, "\x00")
 	}
 	return append(dst, 0), ok
 }
@@ -201,7 +195,7 @@ func (c *Column) foldText(ctx context.Context, q Querier, dst []byte, text strin
 // narrow character set turns what it lacks into "?".
 func (s *Session) carries(text string) bool {
 	switch {
-	case s.Server != sqltext.MySQL:
+	case s.charset == "":
 		return true
 	case s.charset == "utf8mb4":
 		return utf8.ValidString(text)

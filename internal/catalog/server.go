@@ -3,64 +3,133 @@ package catalog
 import (
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-var imitations = regexp.MustCompile(`(?i)TiDB|CockroachDB|Vitess|OceanBase|Redshift|-YB-`)
+// server is all that differs between the kinds of database server. Its queries give rows
+// of rowWidth texts, whose first names the kind of row, so that one statement can join several.
+type server interface {
+	// check fails for a server that only speaks the protocol, or is too old.
+	check(ctx context.Context, q Querier) error
+	traits() *traits
+	// equality returns how a column compares. definition is its table's.
+	equality(typeName, collation, definition string) equality
+	// selector returns the expression that Column.Selector describes.
+	selector(c *Column, alias string, mayBeGone bool) string
+	// splitTrigger returns the events and the body of a trigger.
+	splitTrigger(d sqltext.Dialect, event, text string) (sqltext.Ops, string)
 
-func checkServer(ctx context.Context, q Querier, server sqltext.Server) error {
-	if server == sqltext.SQLite {
-		return nil
-	}
-	var name string
-	err := readStrings(ctx, q, "SELECT version() AS information_schema", nil, func(row []string) { name = imitations.FindString(row[0]) })
-	if name != "" {
-		return fmt.Errorf("the server is %s, which is not supported", name)
-	}
-	return err
+	// sessionQuery gives the row that parseSession reads.
+	sessionQuery() query
+	// surveyQuery gives that row too, the stamps of the functions and of the names, and the
+	// stamps of the chosen tables. It may add up those of a schema, unless byTable is set.
+	surveyQuery(chosen selection, byTable bool) query
+	// describeQuery gives the facts about the chosen tables, with the same stamps.
+	describeQuery(chosen selection) query
+	// readFunctions calls add for the user's functions, and for what calls them indirectly.
+	readFunctions(ctx context.Context, q Querier, add func(*function)) error
+	// readRights returns nil if nothing is known to be hidden from the user.
+	readRights(ctx context.Context, q Querier) rights
 }
 
-// HasNamesake reports whether several schemas of a PostgreSQL database have a relation of this name.
-func (c *Catalog) HasNamesake(table string) bool { return c.namesakes[c.canonical(table)] }
+var servers = [...]server{sqltext.Postgres: postgres{}, sqltext.MySQL: mysql{}, sqltext.SQLite: sqlite{}}
 
-// Overrides reports whether a query could call a function of the user's by one of these built-in names.
-func (c *Catalog) Overrides(builtins []string) bool {
-	return slices.ContainsFunc(builtins, func(name string) bool { return c.overrides[name] || c.functions[name] != nil })
+// traits are the differences between servers that take no code.
+type traits struct {
+	// onlySchema is set if no other schema is ever read.
+	onlySchema string
+	// searchPath is set if a path lists schemas, in lower case unless they are quoted.
+	searchPath bool
+	// longestName is the number of bytes to which names are cut, or 0.
+	longestName int
+	// lower puts a name in lower case where the session ignores the case of names.
+	lower           func(string) string
+	caselessColumns bool
+	// slowSurvey is set if stamping a table costs about as much as describing it.
+	slowSurvey bool
+	// namesQuery gives the rows that readNames reads, and connectionsQuery the ids of
+	// live connections. Each is empty where there is nothing to ask.
+	namesQuery, connectionsQuery string
+
+	// rejections matches errors that are raised before a statement runs, and
+	// rollbacks those that end a transaction in silence. Each may be nil.
+	rejections, rollbacks *regexp.Regexp
+
+	// booleans is set if true is not simply 1.
+	booleans bool
+	// hexText is set if a driver may read text for a binary column as hexadecimal.
+	hexText bool
+	// floatDigits is set if long strings of digits are compared with integers as floats.
+	floatDigits bool
+	// looseText is set if even a binary collation takes different texts as equal.
+	looseText bool
+	// bytesForText is set if the driver gives text as bytes.
+	bytesForText bool
 }
 
-// Warnings describes what the user's rights keep the catalog from seeing.
-func (c *Catalog) Warnings() []string { return nil }
+func (s *Session) traits() *traits { return servers[s.Server].traits() }
 
-func (c *Catalog) readNames(ctx context.Context, q Querier) error {
-	if c.Server != sqltext.Postgres {
-		return nil
-	}
-	c.usable, c.namesakes, c.overrides = map[string]bool{}, map[string]bool{}, map[string]bool{}
-	sets := map[string]map[string]bool{"schema": c.usable, "table": c.namesakes, "function": c.overrides}
-	const query = `SELECT 'schema', nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE') AND nspname !~ '^pg_(toast_)?temp'
-		UNION ALL SELECT 'table', relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND relpersistence <> 't'
-			GROUP BY relname HAVING count(*) > 1
-		UNION ALL SELECT 'function', proname FROM pg_proc WHERE oid >= 16384 AND provolatile <> 'i'`
-	return readStrings(ctx, q, query, nil, func(row []string) { sets[row[0]][row[1]] = true })
-}
+// selection holds names of tables by schema. Nil stands for all of a schema's.
+type selection map[string][]string
 
-// LiveConnections returns those of the ids from [ReadSession] whose connections still exist.
-func LiveConnections(ctx context.Context, q Querier, server sqltext.Server, ids []string) ([]string, error) {
-	query := "SELECT pid, pg_backend_pid() FROM pg_stat_activity"
-	switch server {
-	case sqltext.SQLite:
-		return ids, nil
-	case sqltext.MySQL:
-		query = "SELECT id FROM information_schema.processlist"
-	}
-	var live []string
-	err := readStrings(ctx, q, query, nil, func(row []string) {
-		if slices.Contains(ids, row[0]) {
-			live = append(live, row[0])
+// split returns the names of all the schemas, of those that are wholly
+// chosen, and of the other tables as "schema.table". Each list is sorted.
+func (s selection) split() (schemas, whole, tables []string) {
+	schemas = slices.Sorted(maps.Keys(s))
+	for _, name := range schemas {
+		if s[name] == nil {
+			whole = append(whole, name)
 		}
-	})
-	return live, err
+		for _, table := range s[name] {
+			tables = append(tables, name+"."+table)
+		}
+	}
+	slices.Sort(tables)
+	return schemas, whole, tables
+}
+
+var versionNumber = regexp.MustCompile(`(\d+)(?:\.(\d+))?(?:\.(\d+))?`)
+
+// checkVersion fails if the first version number in text is below oldest.
+func checkVersion(product, text, oldest string) error {
+	parts := func(version string) (numbers []int) {
+		for part := range strings.SplitSeq(version, ".") {
+			n, _ := strconv.Atoi(part) // no number counts as 0
+			numbers = append(numbers, n)
+		}
+		return numbers
+	}
+	version := versionNumber.FindString(text)
+	if slices.Compare(parts(version), parts(oldest)) < 0 {
+		return fmt.Errorf("the server is %s %s, which is not supported: the oldest version is %s",
+			product, version, oldest)
+	}
+	return nil
+}
+
+func unsupported(product string) error {
+	return fmt.Errorf("the server is %s, which is not supported: use PostgreSQL, MySQL, MariaDB or SQLite", product)
+}
+
+// rights returns what a schema hides from the user, as advice, or "".
+type rights func(schema string) string
+
+// Warnings describes what the user's rights keep the catalog from seeing, and what to grant.
+func (c *Catalog) Warnings() []string {
+	if c.rights == nil {
+		return nil
+	}
+	var warnings []string
+	for _, name := range c.Schemas() {
+		if warning := c.rights(name); warning != "" {
+			warnings = append(warnings, warning)
+		}
+	}
+	return warnings
 }

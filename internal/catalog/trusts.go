@@ -1,4 +1,4 @@
 package catalog
 
 // Trusts reports whether values of a MySQL collation are told apart.
-func Trusts(collation string) bool { return mysqlEquality("varchar", collation) != unknown }
+func Trusts(collation string) bool { return mysql{}.equality("varchar", collation, "") != unknown }

@@ -29,7 +29,8 @@ func (c *Catalog) weightsOf(collation string) *weights {
 	collation = sensitivity.ReplaceAllString(collation, "_ai_ci")
 	w, ok := c.collations.Load(collation)
 	if !ok {
-		w, _ = c.collations.LoadOrStore(collation, &weights{collation: collation, contracts: strings.Contains(collation, "uca1400")})
+		blank := &weights{collation: collation, contracts: strings.Contains(collation, "uca1400")}
+		w, _ = c.collations.LoadOrStore(collation, blank)
 	}
 	return w.(*weights)
 }
@@ -54,6 +55,9 @@ func (w *weights) append(ctx context.Context, q Querier, dst []byte, text string
 // read returns the weights of a page of characters. Those of spaces are left
 // out, since most collations ignore them at the end of a value.
 func (w *weights) read(ctx context.Context, q Querier, first rune) (page *[pageSize]string) {
+	if q == nil {
+		return nil
+	}
 	charset, _, _ := strings.Cut(w.collation, "_")
 	weigh := func(text string) string {
 		return fmt.Sprintf("WEIGHT_STRING(CONVERT(_utf8mb4 X'%x' USING %s) COLLATE %s)", text, charset, w.collation)
@@ -62,7 +66,7 @@ func (w *weights) read(ctx context.Context, q Querier, first rune) (page *[pageS
 	for r := range rune(pageSize) {
 		columns = append(columns, weigh(string(first+r)))
 	}
-	err := readStrings(ctx, q, "SELECT "+strings.Join(columns, ","), nil, func(row []string) {
+	err := query{text: "SELECT " + strings.Join(columns, ",") + mysqlAllRows}.read(ctx, q, func(row []string) {
 		page = new([pageSize]string)
 		space := row[0][:len(row[0])/2]
 		for i, weight := range row[1:] {
