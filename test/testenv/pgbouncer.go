@@ -19,12 +19,13 @@ listen_port = %d
 unix_socket_dir =
 auth_type = any
 pool_mode = transaction
+server_round_robin = 1
 default_pool_size = %d
 max_client_conn = 500
 `
 
 // StartPgbouncer returns a PostgreSQL database as reached through a private pgbouncer in
-// transaction mode, which shares the given number of connections among its clients.
+// transaction mode, which gives its clients the given number of connections in turn.
 func StartPgbouncer(t testing.TB, database Database, connections int) Database {
 	t.Helper()
 	program := findProgram(t, "pgbouncer")
