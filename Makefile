@@ -21,7 +21,7 @@ test-newest:
 # The core tests, on the oldest dependencies that the library and kasketprom allow.
 test-oldest:
 	GOWORK=off $(GO_TEST) ./...
-	scripts/with-servers scripts/with-oldest $(GO_TEST) ./test/api ./test/prebuilt ./test/stores/... ./test/kasketprom
+	scripts/with-servers scripts/with-oldest $(GO_TEST) ./test/api ./test/buildcache ./test/stores/... ./test/kasketprom
 
 # The differential test, on the two SQLite drivers that the other tests do not use.
 test-sqlite-drivers:

@@ -158,6 +158,7 @@ func (c *Cache) consult(db *gorm.DB, q *read.Query, asked options, how gormx.Del
 	}
 	q.Catalog, q.Primary = at.catalog, at.primary
 	q.TTL, q.Refresh = asked.ttl, asked.refresh
+	q.Describe = how.SeesColumnTypes()
 	q.Depend = asked.recorder != nil
 	// Without a model GORM goes by the driver's column types, which SQLite takes from the first row.
 	q.Exact = at.catalog.Server == sqltext.SQLite && (how.RowChain || db.Statement.Schema == nil)

@@ -25,6 +25,9 @@ type Delivery struct {
 	Take func(*rowset.Values, error)
 }
 
+// SeesColumnTypes reports whether code other than gorm.Scan may be given the *sql.Rows.
+func (how Delivery) SeesColumnTypes() bool { return how.RowChain || how.Take != nil }
+
 // Deliverer gives results to callers as GORM's own callbacks would. It is safe for concurrent use.
 type Deliverer struct {
 	shortcuts Shortcuts
@@ -71,7 +74,7 @@ func wantsRows(db *gorm.DB) bool {
 
 // Deliver gives the caller a result from a table with this layout. It fails if that cannot be decoded.
 func (d *Deliverer) Deliver(db *gorm.DB, how Delivery, result *rowset.Result, layout *rowset.Layout) (ok bool) {
-	if how.RowChain || how.Take != nil {
+	if how.SeesColumnTypes() {
 		values, err := result.Decode(layout.Columns)
 		if err != nil {
 			return false

@@ -67,7 +67,8 @@ func CheckReads(db *gorm.DB, player *rowset.Player) Shortcuts {
 
 // mirroredFields lists the fields that a BuildCache knows. Another one could change the SQL unnoticed.
 var mirroredFields = map[reflect.Type]string{
-	reflect.TypeFor[clause.Clause]():        "Name BeforeExpression AfterNameExpression AfterExpression Expression Builder",
+	reflect.TypeFor[clause.Clause](): "Name BeforeExpression AfterNameExpression AfterExpression Expression Builder",
+
 	reflect.TypeFor[clause.Where]():         "Exprs",
 	reflect.TypeFor[clause.AndConditions](): "Exprs",
 	reflect.TypeFor[clause.OrderBy]():       "Columns Expression",

@@ -39,7 +39,10 @@ func TestValuesSurviveAnEntry(t *testing.T) {
 
 func TestRowsBeforeAnErrorArePlayed(t *testing.T) {
 	player, failure := rowset.NewPlayer(), errors.New("duplicate key")
-	sent := &rowset.Values{Columns: []string{"id"}, Types: []reflect.Type{reflect.TypeFor[int64]()}, Rows: [][]driver.Value{{int64(1)}}, Count: 1, Err: failure}
+	sent := &rowset.Values{
+		Columns: []string{"id"}, Types: []reflect.Type{reflect.TypeFor[int64]()}, Rows: [][]driver.Value{{int64(1)}},
+		Count: 1, Err: failure,
+	}
 	rows, err := player.Rows(sent, failure)
 	require.NoError(t, err)
 	got, err := rowset.Capture(rows)

@@ -40,8 +40,13 @@ var moment = time.Date(2024, 2, 29, 12, 0, 0, 123456789, time.UTC)
 
 // driverValues holds all that the drivers give, by the type of column that would give it.
 var driverValues = map[schema.DataType][]driver.Value{
-	schema.Int:    {int64(0), int64(1), int64(-1), int64(127), int64(128), int64(256), int64(math.MaxInt64), int64(math.MinInt64), []byte("12")},
-	schema.Uint:   {int64(0), int64(7), int64(1 << 32), uint64(3), uint64(math.MaxUint64), []byte("18446744073709551615")},
+	schema.Int: {
+		int64(0), int64(1), int64(-1), int64(127), int64(128), int64(256), int64(math.MaxInt64), int64(math.MinInt64),
+		[]byte("12"),
+	},
+	schema.Uint: {
+		int64(0), int64(7), int64(1 << 32), uint64(3), uint64(math.MaxUint64), []byte("18446744073709551615"),
+	},
 	schema.Bool:   {true, false, int64(0), int64(1), int64(2), []byte{1}, "true"},
 	schema.Float:  {0.0, 0.1, -1e300, math.Inf(1), float32(1.2345678), int64(3), "1.50", []byte("1e-3"), "1e999"},
 	schema.String: {"", "é", "a\xff", `{"k":"v"}`, []byte("a b"), []byte(`{}`)},
@@ -49,7 +54,9 @@ var driverValues = map[schema.DataType][]driver.Value{
 	schema.Time:   {moment, moment.Local(), moment.In(time.FixedZone("", -3600)), time.Time{}, "2024-02-29 12:00:00"},
 }
 
-var dataTypes = []schema.DataType{schema.Int, schema.Uint, schema.Bool, schema.Float, schema.String, schema.Bytes, schema.Time}
+var dataTypes = []schema.DataType{
+	schema.Int, schema.Uint, schema.Bool, schema.Float, schema.String, schema.Bytes, schema.Time,
+}
 
 func open(t testing.TB) (*gorm.DB, *schema.Schema) {
 	db, err := gorm.Open(tests.DummyDialector{}, &gorm.Config{Logger: logger.Discard})
@@ -86,8 +93,10 @@ func used() mixed {
 	return mixed{
 		Model: gorm.Model{ID: 9, CreatedAt: moment, DeletedAt: gorm.DeletedAt{Time: moment, Valid: true}},
 		Specimen: m.Specimen{
-			Number: new(int64(9)), Flag: new(true), Label: new("old"), Digest: []byte("old"), Day: new(moment), Small: 9, Ratio: 9,
-			Done: true, Text: "old", Note: sql.NullString{String: "old", Valid: true}, Level: 9, Words: m.Words{"old"}, Settings: map[string]string{"old": ""},
+			Number: new(int64(9)), Flag: new(true), Label: new("old"), Digest: []byte("old"), Day: new(moment),
+			Small: 9, Ratio: 9,
+			Done: true, Text: "old", Note: sql.NullString{String: "old", Valid: true}, Level: 9,
+			Words: m.Words{"old"}, Settings: map[string]string{"old": ""},
 		},
 		Nickname: "old", Wide: new(uint64(9)), Remark: &sql.NullString{String: "old", Valid: true}, Unread: "old",
 	}

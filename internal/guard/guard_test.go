@@ -24,7 +24,9 @@ func TestAWriterSendsTheSameKeysInTheSameOrderInEveryRelease(t *testing.T) {
 	var sent []string
 	client := guard.NewClient(scripted(func(ops []store.Op) (string, error) {
 		for _, op := range ops {
-			sent = append(sent, map[store.Kind]string{store.Hold: "hold ", store.Delete: "delete ", store.Release: "release "}[op.Kind]+op.Key)
+			sent = append(sent, map[store.Kind]string{
+				store.Hold: "hold ", store.Delete: "delete ", store.Release: "release ",
+			}[op.Kind]+op.Key)
 		}
 		return "id", nil
 	}), time.Second)

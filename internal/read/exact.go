@@ -42,7 +42,7 @@ func (r *run) askExact(ctx context.Context) (err error) {
 }
 
 func (r *run) loadExact(ctx context.Context) ([]string, error) {
-	values, err := rowset.Query(ctx, r.query.Primary, r.plan.sql, r.query.Args)
+	values, err := r.queryPrimary(ctx, r.plan.sql, r.query.Args)
 	if err != nil && values != nil && values.Count > 0 {
 		return nil, reason.Refused // the caller's own query gives it the rows before the error
 	}

@@ -139,14 +139,16 @@ func (r *run) askLookup(ctx context.Context) (err error) {
 			return reason.Argument
 		}
 		digest := guard.NewDigest(text)
-		if v.slotOf == nil {
+		slot, seen := v.slotOf[g.ID()]
+		switch {
+		case v.slotOf == nil:
 			v.only = g
-		} else if slot, seen := v.slotOf[g.ID()]; !seen {
+		case !seen:
 			v.slotOf[g.ID()] = len(b.Slots)
 			v.tuples = append(v.tuples, tuple)
-		} else if b.Slots[slot].Digest == digest {
+		case b.Slots[slot].Digest == digest:
 			continue
-		} else {
+		default:
 			return errNeedsExact // rows cannot be told apart between two values with one guard
 		}
 		b.Need(g)

@@ -37,6 +37,8 @@ type plan struct {
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
 	exact  question
 	lookup *lookup
+	// columns is the key of the result's description.
+	columns guard.Digest
 }
 
 // question is the part of an entry's key that is the same for all values of the index.
@@ -59,7 +61,7 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 		table: t, sql: text.SQL, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
 		indexLabel: strings.Join(catalog.Names(index.Columns), ","),
 		guards:     guard.NewIndex(index.Name),
-		shapeHash:  xxh3.HashString(text.Parsed.Shape),
+		shapeHash:  xxh3.HashString(t.rowName + " " + text.Parsed.Shape),
 		claim: Claim{
 			Table: t.rowName, Index: index.Name, Indexes: t.declared.IndexNames(),
 			Client: t.client, Local: t.declared.Policy.Local,
@@ -67,6 +69,7 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 	}
 	p.exact = question{digest: p.digest("exact", p.sql), params: p.otherParams()}
 	p.lookup = p.asLookup()
+	p.columns = p.selectList()
 	return p
 }
 

@@ -30,6 +30,8 @@ type Query struct {
 	Refresh bool
 	// Exact keeps the query from sharing entries with others.
 	Exact bool
+	// Describe asks for Outcome.Result.Described.
+	Describe bool
 	// Depend asks for Outcome.Dependency.
 	Depend bool
 

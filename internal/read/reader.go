@@ -116,13 +116,16 @@ type Reader struct {
 	keys     Keys
 	checker  guard.Checker
 
-	planner   planner
-	flights   Flights
-	admission admission
+	planner      planner
+	flights      Flights
+	admission    admission
+	descriptions *descriptions
 }
 
 // NewReader returns the Reader of a database.
 func NewReader(config *Config, database Database, keys Keys) *Reader {
-	checker := guard.Checker{Stores: config.Stores, Epochs: database}
-	return &Reader{config: config, database: database, keys: keys, checker: checker, planner: newPlanner()}
+	return &Reader{
+		config: config, database: database, keys: keys, checker: guard.Checker{Stores: config.Stores, Epochs: database},
+		planner: newPlanner(), descriptions: newDescriptions(),
+	}
 }

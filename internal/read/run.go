@@ -6,6 +6,7 @@ import (
 
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/rowset"
 )
 
 // run is one read in progress. Its steps end it by returning an error: a
@@ -47,7 +48,11 @@ func (r *Reader) Read(ctx context.Context, q *Query) {
 		return
 	}
 	run := run{reader: r, query: q, plan: p, source: Hit}
-	run.conclude(ctx, run.answer(ctx))
+	if q.Describe {
+		run.conclude(ctx, run.answerDescribed(ctx))
+	} else {
+		run.conclude(ctx, run.answer(ctx))
+	}
 }
 
 func (r *run) answer(ctx context.Context) error {
@@ -118,4 +123,13 @@ func (r *run) load(ctx context.Context, slots []int) ([]string, error) {
 		return r.loadValues(ctx, slots)
 	}
 	return r.loadExact(ctx)
+}
+
+// queryPrimary runs a query for the plan's columns, and remembers how the driver describes them.
+func (r *run) queryPrimary(ctx context.Context, sql string, args []any) (*rowset.Values, error) {
+	values, err := rowset.Query(ctx, r.query.Primary, sql, args)
+	if err == nil {
+		r.reader.descriptions.SetIfAbsent(r.plan.columns, values.Described)
+	}
+	return values, err
 }

@@ -19,6 +19,8 @@ import (
 type Result struct {
 	Header
 	Rows []Row
+	// Described is passed on to [Values], but is not encoded.
+	Described []*sql.ColumnType
 }
 
 // Header describes the columns of a result.
@@ -110,6 +112,9 @@ func (r Result) Decode(tableColumns []string) (*Values, error) {
 	}
 	if len(v.Columns) != width {
 		return nil, ErrCorrupt
+	}
+	if len(r.Described) == width {
+		v.Described = r.Described
 	}
 	for i := range width {
 		if int(r.Types[i]) >= len(scanTypes) {

@@ -22,7 +22,9 @@ import (
 type Database interface {
 	// Enter returns the catalog and the pool for a read of a table that begins
 	// at the given time, or why such a read cannot use the cache.
-	Enter(ctx context.Context, table sqltext.Name, began clock.Instant) (*catalog.Catalog, gorm.ConnPool, *reason.Reason)
+	Enter(
+		ctx context.Context, table sqltext.Name, began clock.Instant,
+	) (*catalog.Catalog, gorm.ConnPool, *reason.Reason)
 	// OpenEpoch returns a table's epoch even if nobody has claimed it, or else reason.Paused or reason.Settling.
 	OpenEpoch(rowName string) (int64, *reason.Reason)
 

@@ -35,7 +35,8 @@ func TestColumnsMayBeSpelledInAnyOrdinaryWay(t *testing.T) {
 		seedPosts(a.Use(kasket.Config{},
 			kasket.Model(&m.Post{}).HasKasketOn("Title").HasKasketOn(` "VIEWS" , posts.state`),
 			kasket.Table(" `Tags` ").HasKasketOn("Name")))
-		a.Miss(apptest.Find[m.Post]("title = ?", "Post 1"), apptest.Find[m.Post]("state = ? AND views = ?", "live", 60), apptest.Find[m.Tag]("name = ?", "x"))
+		a.Miss(apptest.Find[m.Post]("title = ?", "Post 1"),
+			apptest.Find[m.Post]("state = ? AND views = ?", "live", 60), apptest.Find[m.Tag]("name = ?", "x"))
 	})
 }
 
@@ -56,37 +57,44 @@ func TestMistakesAreNamed(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := apptest.Open(t, d, nil).Migrate(&m.Post{})
 		plugin := func(models ...any) *kasket.Cache { return kasket.Plugin(kasket.Config{}, models...) }
-		for want, cache := range map[string]*kasket.Cache{
-			`Model(*testmodels.Post): there is no column "slugg"`: plugin(kasket.Model(&m.Post{}).HasKasketOn("slugg")),
-			`there is no column "Comments"`:                       plugin(kasket.Model(&m.Post{}).HasKasketOn("Comments")),
-			`there is no column "secret"`:                         plugin(kasket.Model(&m.Post{}).Columns("secret")),
-			`field ID: the tag kasket:"indx" is malformed`:        plugin(&misspelled{}),
-			`kasket:"index:" is malformed`:                        plugin(&unnamed{}),
-			"field Note has a kasket tag but no column":           plugin(&columnless{}),
-			"HasKasketOn needs a column":                          plugin(kasket.Model(&m.Post{}).HasKasketOn()),
-			"ExpiresIn(0s)":                                       plugin(kasket.Model(&m.Post{}).ExpiresIn(0)),
-			"ChunkSize(-1)":                                       plugin(kasket.Model(&m.Post{}).WholeTable().ChunkSize(-1)),
-			"need WholeTable":                                     plugin(kasket.Model(&m.Post{}).ChunkSize(5)),
-			"ReloadBefore(2h0m0s)":                                plugin(kasket.Model(&m.Post{}).WholeTable().ReloadBefore(2 * time.Hour)),
-			"use kasket.Table":                                    plugin("posts"),
-			"the model is nil":                                    plugin(nil, nil),
-			"*Declaration is nil":                                 plugin((*kasket.Declaration)(nil)),
-			"the name is empty":                                   plugin(kasket.Table(" ")),
-			"Config.TTL":                                          kasket.Plugin(kasket.Config{TTL: -1}),
-			"Config.Timeout":                                      kasket.Plugin(kasket.Config{Timeout: -1}),
-			"Config.MaxCollectionSize":                            kasket.Plugin(kasket.Config{MaxCollectionSize: -1}),
-			"Config.VerifyRate":                                   kasket.Plugin(kasket.Config{VerifyRate: math.NaN()}),
-			"Config.Store is a nil":                               kasket.Plugin(kasket.Config{Store: (*memstore.Store)(nil)}),
-			"Config.SingleProcess":                                kasket.Plugin(kasket.Config{SingleProcess: true, Store: apptest.NewStore(t)}),
+		for _, mistake := range []struct {
+			want  string
+			cache *kasket.Cache
+		}{
+			{
+				`Model(*testmodels.Post): there is no column "slugg"`,
+				plugin(kasket.Model(&m.Post{}).HasKasketOn("slugg")),
+			},
+			{`there is no column "Comments"`, plugin(kasket.Model(&m.Post{}).HasKasketOn("Comments"))},
+			{`there is no column "secret"`, plugin(kasket.Model(&m.Post{}).Columns("secret"))},
+			{`field ID: the tag kasket:"indx" is malformed`, plugin(&misspelled{})},
+			{`kasket:"index:" is malformed`, plugin(&unnamed{})},
+			{"field Note has a kasket tag but no column", plugin(&columnless{})},
+			{"HasKasketOn needs a column", plugin(kasket.Model(&m.Post{}).HasKasketOn())},
+			{"ExpiresIn(0s)", plugin(kasket.Model(&m.Post{}).ExpiresIn(0))},
+			{"ChunkSize(-1)", plugin(kasket.Model(&m.Post{}).WholeTable().ChunkSize(-1))},
+			{"need WholeTable", plugin(kasket.Model(&m.Post{}).ChunkSize(5))},
+			{"ReloadBefore(2h0m0s)", plugin(kasket.Model(&m.Post{}).WholeTable().ReloadBefore(2 * time.Hour))},
+			{"use kasket.Table", plugin("posts")},
+			{"the model is nil", plugin(nil, nil)},
+			{"*Declaration is nil", plugin((*kasket.Declaration)(nil))},
+			{"the name is empty", plugin(kasket.Table(" "))},
+			{"Config.TTL", kasket.Plugin(kasket.Config{TTL: -1})},
+			{"Config.Timeout", kasket.Plugin(kasket.Config{Timeout: -1})},
+			{"Config.MaxCollectionSize", kasket.Plugin(kasket.Config{MaxCollectionSize: -1})},
+			{"Config.VerifyRate", kasket.Plugin(kasket.Config{VerifyRate: math.NaN()})},
+			{"Config.Store is a nil", kasket.Plugin(kasket.Config{Store: (*memstore.Store)(nil)})},
+			{"Config.SingleProcess", kasket.Plugin(kasket.Config{SingleProcess: true, Store: apptest.NewStore(t)})},
 		} {
-			require.ErrorContains(t, a.DB.Use(cache), want)
-			require.ErrorIs(t, cache.Pause(t.Context()), kasket.ErrNotInUse)
-			require.NoError(t, cache.Close())
+			require.ErrorContains(t, a.DB.Use(mistake.cache), mistake.want)
+			require.ErrorIs(t, mistake.cache.Pause(t.Context()), kasket.ErrNotInUse)
+			require.NoError(t, mistake.cache.Close())
 		}
 		// None of them has left anything behind.
 		seedPosts(a.Use(kasket.Config{})).Miss(post(1))
 		require.ErrorContains(t, a.Plain.Use(a.Cache), "serves one *gorm.DB")
-		require.ErrorContains(t, a.DB.Clauses(kasket.ExpiresIn(-time.Second)).First(&m.Post{}, 1).Error, "ExpiresIn(-1s)")
+		require.ErrorContains(t, a.DB.Clauses(kasket.ExpiresIn(-time.Second)).First(&m.Post{}, 1).Error,
+			"ExpiresIn(-1s)")
 	})
 }
 
@@ -127,8 +135,10 @@ func TestColumnsKeepsTheOthersOutOfTheStore(t *testing.T) {
 			})
 		}
 		a.Miss(selecting("id, credits", 1), selecting("subdomain", "subdomain = ?", "acme"))
-		a.Bypass("outside Columns", apptest.First[m.Account](1), selecting("id, name", 1), selecting("upper(name) AS subdomain", 1),
-			selecting("credits AS name, name", 1), selecting("accounts.*", 1), selecting("id", "id = 1 AND name = ?", "top secret"))
+		a.Bypass("outside Columns", apptest.First[m.Account](1), selecting("id, name", 1),
+			selecting("upper(name) AS subdomain", 1),
+			selecting("credits AS name, name", 1), selecting("accounts.*", 1),
+			selecting("id", "id = 1 AND name = ?", "top secret"))
 		if d.Kind == testenv.Postgres {
 			distinct := func(list string) read {
 				return apptest.Into(func(db *gorm.DB, accounts *[]m.Account) *gorm.DB {
@@ -154,7 +164,8 @@ func TestTTLIsGlobalOrForAModelOrForAQuery(t *testing.T) {
 			Use(kasket.Config{Store: s, TTL: 2 * time.Hour}, kasket.Model(&m.Tag{}).ExpiresIn(time.Minute))
 		ids := []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}
 		for ttl, query := range map[time.Duration]*gorm.DB{
-			2 * time.Hour: a.DB.Model(&m.Post{}), time.Minute: a.DB.Model(&m.Tag{}), time.Second: a.DB.Model(&m.Post{}).Clauses(kasket.ExpiresIn(time.Second)),
+			2 * time.Hour: a.DB.Model(&m.Post{}), time.Minute: a.DB.Model(&m.Tag{}),
+			time.Second: a.DB.Model(&m.Post{}).Clauses(kasket.ExpiresIn(time.Second)),
 		} {
 			a.Must(query.Find(&[]map[string]any{}, ids))
 			distinct := map[time.Duration]bool{}
@@ -173,7 +184,9 @@ func TestAnEntryExpires(t *testing.T) {
 		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{TTL: 2 * time.Second}))
 		a.Miss(post(1))
 		a.Must(retitle(a.Plain, 1, "unseen"))
-		require.Eventually(t, func() bool { return titleOf(t, a.DB, 1) == "unseen" }, 10*time.Second, 20*time.Millisecond)
+		require.Eventually(t, func() bool {
+			return titleOf(t, a.DB, 1) == "unseen"
+		}, 10*time.Second, 20*time.Millisecond)
 	})
 }
 

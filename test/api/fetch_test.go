@@ -47,14 +47,15 @@ func (c *counted[T]) expect(db *gorm.DB, want T, loads int) {
 
 // menuOf lists the titles of a blog's posts.
 func menuOf(t *testing.T, blog int) *counted[[]string] {
-	return &counted[[]string]{t: t, key: fmt.Sprint("menu ", blog), load: func(db *gorm.DB) (titles []string, err error) {
-		// gorm.G starts from a new statement and a new context.
-		found, err := gorm.G[m.Post](db).Where("blog_id = ?", blog).Find(context.Background())
-		for _, p := range found {
-			titles = append(titles, p.Title)
-		}
-		return titles, err
-	}}
+	return &counted[[]string]{t: t, key: fmt.Sprint("menu ", blog),
+		load: func(db *gorm.DB) (titles []string, err error) {
+			// gorm.G starts from a new statement and a new context.
+			found, err := gorm.G[m.Post](db).Where("blog_id = ?", blog).Find(context.Background())
+			for _, p := range found {
+				titles = append(titles, p.Title)
+			}
+			return titles, err
+		}}
 }
 
 func TestAComputedValueExpiresExactlyWhenItsRowsChange(t *testing.T) {
@@ -120,7 +121,9 @@ func TestFetchHonoursClausesAndOperators(t *testing.T) {
 		menu.expect(a.DB.Clauses(kasket.Refresh), []string{"unseen", "Post 2", "Post 3"}, 3)
 		menu.expect(a.DB, []string{"unseen", "Post 2", "Post 3"}, 3)
 
-		answer := &counted[int]{t: t, key: "no queries \x00 {at all}", load: func(*gorm.DB) (int, error) { return 42, nil }}
+		answer := &counted[int]{t: t, key: "no queries \x00 {at all}", load: func(*gorm.DB) (int, error) {
+			return 42, nil
+		}}
 		answer.expect(a.DB, 42, 1)
 		a.Must(a.DB.Exec("DELETE FROM posts"))
 		answer.expect(a.DB, 42, 1)
@@ -133,7 +136,10 @@ func TestFetchHonoursClausesAndOperators(t *testing.T) {
 		brief := a.DB.Clauses(kasket.ExpiresIn(time.Second))
 		answer.expect(brief, 42, 4)
 		answer.expect(brief, 42, 4)
-		require.Eventually(t, func() bool { _, _ = answer.fetch(brief); return answer.loads.Load() == 5 }, 10*time.Second, 20*time.Millisecond)
+		require.Eventually(t, func() bool {
+			_, _ = answer.fetch(brief)
+			return answer.loads.Load() == 5
+		}, 10*time.Second, 20*time.Millisecond)
 	})
 }
 
@@ -200,7 +206,9 @@ type tree struct {
 
 func roundTrip[T any](a *app, value T) {
 	a.T.Helper()
-	c := &counted[T]{t: a.T.(*testing.T), key: "one key for every type", load: func(*gorm.DB) (T, error) { return value, nil }}
+	c := &counted[T]{t: a.T.(*testing.T), key: "one key for every type", load: func(*gorm.DB) (T, error) {
+		return value, nil
+	}}
 	c.expect(a.DB, value, 1)
 	c.expect(a.DB, value, 1)
 }
@@ -219,7 +227,10 @@ func TestAHitEqualsTheComputedValueOrTheTypeIsRefused(t *testing.T) {
 		roundTrip(a, fullSpecimen())
 		roundTrip(a, &m.Account{Blogs: []m.Blog{{Posts: []m.Post{}}}})
 		roundTrip(a, []time.Time{{}, awkwardTime, awkwardTime.UTC(), awkwardTime.Local(), awkwardTime.In(kathmandu)})
-		roundTrip(a, map[string]any{"a": nil, "b": int8(1), "c": []any{1.5, "x", []byte(nil), []byte{}}, "d": map[string]any{}, "e": uint64(math.MaxUint64)})
+		roundTrip(a, map[string]any{
+			"a": nil, "b": int8(1), "c": []any{1.5, "x", []byte(nil), []byte{}}, "d": map[string]any{},
+			"e": uint64(math.MaxUint64),
+		})
 		roundTrip(a, map[[2]int]struct{}{{1, 2}: {}})
 		roundTrip(a, tree{"root", []*tree{nil, {Name: "leaf"}}})
 		roundTrip(a, []netip.Addr{{}, netip.MustParseAddr("::1")})
@@ -241,7 +252,8 @@ func TestAHitEqualsTheComputedValueOrTheTypeIsRefused(t *testing.T) {
 func TestAFetchHitOnASharedStoreIsOneCall(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		s, menu := apptest.NewStore(t), menuOf(t, 1)
-		a := seedPosts(withPlans(t, d, 1).Migrate(&m.Post{}).Use(kasket.Config{Store: s}, kasket.Model(&m.Plan{}).Local()))
+		a := seedPosts(withPlans(t, d, 1).Migrate(&m.Post{}).
+			Use(kasket.Config{Store: s}, kasket.Model(&m.Plan{}).Local()))
 		page := &counted[string]{t: t, key: "page", load: func(db *gorm.DB) (string, error) {
 			var p m.Plan
 			titles, _ := menu.fetch(db)

@@ -35,13 +35,16 @@ func TestEventsAndStats(t *testing.T) {
 			require.NotContains(t, fmt.Sprint(e), "secret")
 		}
 		require.Equal(t, []string{
-			"cache_miss posts blog_id,state  <nil>", "cache_fill posts blog_id,state  <nil>", "cache_hit posts blog_id,state  <nil>",
+			"cache_miss posts blog_id,state  <nil>", "cache_fill posts blog_id,state  <nil>",
+			"cache_hit posts blog_id,state  <nil>",
 			"cache_invalidate posts   <nil>", "cache_bypass posts  no index: f <nil>",
 			"cache_error posts   kasket: store: undo", "cache_bypass posts slug unavailable <nil>",
 		}, got)
 
 		stats := a.Cache.Stats()["posts"]
-		for _, measure := range []kasket.Measure{stats.Hits, stats.Misses, stats.Fills, stats.Invalidations, stats.Errors} {
+		for _, measure := range []kasket.Measure{
+			stats.Hits, stats.Misses, stats.Fills, stats.Invalidations, stats.Errors,
+		} {
 			require.EqualValues(t, 1, measure.Count)
 			require.Positive(t, measure.Time)
 		}
@@ -55,7 +58,9 @@ func TestEventsAndStats(t *testing.T) {
 
 func TestAPanicInOnEventCostsNothing(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
-		a := apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{OnEvent: func(context.Context, kasket.Event) { panic("oops") }})
+		a := apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{OnEvent: func(context.Context, kasket.Event) {
+			panic("oops")
+		}})
 		exercise(seedPosts(a), a.DB)
 	}, testenv.SQLite)
 }
@@ -90,9 +95,10 @@ func TestVerifyRateRaisesNoFalseAlarmUnderWrites(t *testing.T) {
 			}
 		})
 		for ctx.Err() == nil && a.Cache.Stats()["posts"].Verified < 300 {
-			for _, r := range []read{post(1), blog(1), posts(1, 2, 3), apptest.Into(func(db *gorm.DB, views *[]int) *gorm.DB {
-				return db.Model(&m.Post{}).Where("blog_id = 2").Pluck("views", views)
-			})} {
+			for _, r := range []read{post(1), blog(1), posts(1, 2, 3),
+				apptest.Into(func(db *gorm.DB, views *[]int) *gorm.DB {
+					return db.Model(&m.Post{}).Where("blog_id = 2").Pluck("views", views)
+				})} {
 				r(a.DB)
 			}
 			a.Events()

@@ -63,7 +63,9 @@ func TestCollectionsAndNotFoundAreCached(t *testing.T) {
 			apptest.First[m.Post]("blog_id = ?", 1),
 			apptest.Find[m.Post](&m.Post{State: "live", BlogID: 1}),
 			onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Last(p, "blog_id = ?", 1) }),
-			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return db.Order("id DESC").Limit(2).Find(p, "blog_id = ?", 1) }),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return db.Order("id DESC").Limit(2).Find(p, "blog_id = ?", 1)
+			}),
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return db.Limit(0).Find(p, "blog_id = ?", 1) }),
 		)
 		require.ErrorIs(t, a.DB.First(&m.Post{}, 99).Error, gorm.ErrRecordNotFound)
@@ -76,7 +78,9 @@ func TestEachKindOfPrimaryKey(t *testing.T) {
 		id, other := m.UUID{UUID: uuid.New()}, m.UUID{UUID: uuid.New()}
 		a.Must(a.DB.Create([]m.Country{{Code: "np", Continent: "asia"}, {Code: "jp", Continent: "asia"}}))
 		a.Must(a.DB.Create([]m.Device{{ID: id}, {ID: other}}))
-		a.Must(a.DB.Create([]m.Membership{{AccountID: 1, UserID: 2}, {AccountID: 1, UserID: 1}, {AccountID: 2, UserID: 1}}))
+		a.Must(a.DB.Create([]m.Membership{
+			{AccountID: 1, UserID: 2}, {AccountID: 1, UserID: 1}, {AccountID: 2, UserID: 1},
+		}))
 		member := func(account, user int64) read {
 			return apptest.First[m.Membership](&m.Membership{AccountID: account, UserID: user})
 		}
@@ -86,7 +90,10 @@ func TestEachKindOfPrimaryKey(t *testing.T) {
 			apptest.Find[m.Membership]("account_id = ?", 1),
 			apptest.Find[m.Membership]("(account_id, user_id) IN ?", [][]any{{2, 1}, {1, 2}}),
 		}
-		kept := []read{apptest.First[m.Country]("code = ?", "jp"), apptest.First[m.Device]("id = ?", other.String()), member(1, 1), member(2, 1)}
+		kept := []read{
+			apptest.First[m.Country]("code = ?", "jp"), apptest.First[m.Device]("id = ?", other.String()),
+			member(1, 1), member(2, 1),
+		}
 		a.Warm(changed...)
 		a.Warm(kept...)
 		a.Must(a.DB.Save(&m.Country{Code: "np", Name: "Nepal", Continent: "asia"}))
@@ -108,7 +115,8 @@ func TestAPartlyWarmListFetchesOnlyWhatIsMissing(t *testing.T) {
 		require.Equal(t, 3, strings.Count(queries[0], ","), "four values in %s", queries[0])
 		a.Hit(post(1), post(99), posts(6, 1, 3))
 
-		a.Miss(apptest.Find[m.Post]("blog_id IN ?", []int{2, 1}), apptest.Find[m.Post]("slug IN ?", []string{"p3", "p1", "p0"}))
+		a.Miss(apptest.Find[m.Post]("blog_id IN ?", []int{2, 1}),
+			apptest.Find[m.Post]("slug IN ?", []string{"p3", "p1", "p0"}))
 		a.Hit(blog(1), blog(2), slug("p3"), slug("p0"))
 	})
 }
@@ -116,20 +124,27 @@ func TestAPartlyWarmListFetchesOnlyWhatIsMissing(t *testing.T) {
 func TestPreloadsHit(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		models := []any{&m.Account{}, &m.Profile{}, &m.Blog{}, &m.Post{}, &m.Comment{}, &m.Tag{}, &m.Picture{}}
-		a := apptest.Open(t, d, nil).Migrate(models...).Use(kasket.Config{}, &m.Tag{}, kasket.Table("post_tags").HasKasketOn("post_id"))
+		a := apptest.Open(t, d, nil).Migrate(models...).
+			Use(kasket.Config{}, &m.Tag{}, kasket.Table("post_tags").HasKasketOn("post_id"))
 		for _, name := range []string{"a", "b"} {
 			a.Must(a.DB.Create(&m.Account{
 				Subdomain: name, Profile: &m.Profile{Bio: name}, Pictures: []m.Picture{{URL: name}},
-				Blogs: []m.Blog{{Posts: []m.Post{{State: "live", Comments: []m.Comment{{}, {}}, Tags: []m.Tag{{Name: name}}}, {State: "draft"}}}},
+				Blogs: []m.Blog{{Posts: []m.Post{{
+					State: "live", Comments: []m.Comment{{}, {}}, Tags: []m.Tag{{Name: name}},
+				}, {State: "draft"}}}},
 			}))
 		}
 		everything := apptest.Into(func(db *gorm.DB, accounts *[]m.Account) *gorm.DB {
 			if db == a.Plain {
-				db = db.Preload("Blogs.Posts", func(db *gorm.DB) *gorm.DB { return db.Order("id") }) // PostgreSQL moves updated rows
+				// PostgreSQL moves updated rows
+				db = db.Preload("Blogs.Posts", func(db *gorm.DB) *gorm.DB { return db.Order("id") })
 			}
-			return db.Preload(clause.Associations).Preload("Blogs.Posts.Comments").Preload("Blogs.Posts.Tags").Preload("Blogs.Posts.Blog").Find(accounts, []int{1, 2})
+			return db.Preload(clause.Associations).Preload("Blogs.Posts.Comments").Preload("Blogs.Posts.Tags").
+				Preload("Blogs.Posts.Blog").Find(accounts, []int{1, 2})
 		})
-		filtered := apptest.Into(func(db *gorm.DB, b *m.Blog) *gorm.DB { return db.Preload("Posts", "state = ?", "draft").First(b, 1) })
+		filtered := apptest.Into(func(db *gorm.DB, b *m.Blog) *gorm.DB {
+			return db.Preload("Posts", "state = ?", "draft").First(b, 1)
+		})
 		a.Miss(everything, filtered)
 		a.Hit(comments(1), apptest.Into(func(db *gorm.DB, found *[]m.Post) *gorm.DB {
 			_ = db.Model(&m.Blog{ID: 2}).Association("Posts").Find(found)
@@ -168,8 +183,12 @@ func TestAQueryThatPinsAnIndexMayAddAnything(t *testing.T) {
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return inBlog(db).Not("state = ?", "draft").Order("id").Find(p)
 			}),
-			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return inBlog(db).Order("id").Limit(1).Offset(1).Find(p) }),
-			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return inBlog(db).Order("id").Limit(1).Offset(2).Find(p) }),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return inBlog(db).Order("id").Limit(1).Offset(1).Find(p)
+			}),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return inBlog(db).Order("id").Limit(1).Offset(2).Find(p)
+			}),
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return inBlog(db).Select("title").Order("lower(title) desc").Find(p)
 			}),
@@ -180,7 +199,9 @@ func TestAQueryThatPinsAnIndexMayAddAnything(t *testing.T) {
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return db.Raw("SELECT id, title FROM posts WHERE id = 1").Scan(p)
 			}),
-			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return inBlog(db).Order("id desc").Limit(5).Offset(9).Find(p) }),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return inBlog(db).Order("id desc").Limit(5).Offset(9).Find(p)
+			}),
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return inBlog(db).Select("title slug, CASE WHEN views > 50 THEN 1 ELSE 0 END views").Order("id").Find(p)
 			}),
@@ -188,16 +209,22 @@ func TestAQueryThatPinsAnIndexMayAddAnything(t *testing.T) {
 			apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return inBlog(db).Count(n) }),
 			apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return inBlog(db).Distinct("state").Count(n) }),
 			apptest.Into(func(db *gorm.DB, s *[]string) *gorm.DB { return inBlog(db).Order("id").Pluck("Slug", s) }),
-			apptest.Into(func(db *gorm.DB, s *[]string) *gorm.DB { return inBlog(db).Distinct().Order("state").Pluck("state", s) }),
+			apptest.Into(func(db *gorm.DB, s *[]string) *gorm.DB {
+				return inBlog(db).Distinct().Order("state").Pluck("state", s)
+			}),
 			apptest.Into(func(db *gorm.DB, s *[]summary) *gorm.DB {
 				return inBlog(db).Select("state, sum(views) AS total").Group("state").Order("total").Scan(s)
 			}),
-			apptest.Into(func(db *gorm.DB, s *[]struct{ Title string }) *gorm.DB { return inBlog(db).Order("id").Find(s) }),
+			apptest.Into(func(db *gorm.DB, s *[]struct{ Title string }) *gorm.DB {
+				return inBlog(db).Order("id").Find(s)
+			}),
 			apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB { return inBlog(db).First(row) }),
 			apptest.Into(func(db *gorm.DB, rows *[]map[string]any) *gorm.DB {
 				return db.Table("posts").Order("id").Find(rows, "blog_id = ?", 1)
 			}),
-			apptest.Into(func(db *gorm.DB, rows *[]map[string]any) *gorm.DB { return inBlog(db).Order("id").Scan(rows) }),
+			apptest.Into(func(db *gorm.DB, rows *[]map[string]any) *gorm.DB {
+				return inBlog(db).Order("id").Scan(rows)
+			}),
 			apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB {
 				return inBlog(db).MapColumns(map[string]string{"title": "heading"}).First(row)
 			}),
@@ -235,10 +262,12 @@ func TestPagesWithoutAnOrderShowEachRowOnce(t *testing.T) {
 
 func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
-		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}, &m.Tag{}, &m.Comment{}).Use(kasket.Config{}, &m.Post{}))
+		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}, &m.Tag{}, &m.Comment{}).
+			Use(kasket.Config{}, &m.Post{}))
 		a.Warm(post(1), blog(1))
 		where := func(query string, args ...any) read { return apptest.Find[m.Post](append([]any{query}, args...)...) }
-		a.Bypass("no index", where("title = ?", "Post 1"), where("id > ?", 4), where("id = 1 OR id = 2"), where("state = ?", "live"),
+		a.Bypass("no index", where("title = ?", "Post 1"), where("id > ?", 4), where("id = 1 OR id = 2"),
+			where("state = ?", "live"),
 			where("NOT id = ?", 1), where("id = 1 + 1"),
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
 				return db.Where("id = ?", 1).Or("id = ?", 2).Order("id").Find(p)
@@ -256,8 +285,11 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 			// The subquery shifts the position of the later argument.
 			where("views > (SELECT count(*) FROM comments WHERE post_id = ?) AND id = ?", 1, 1),
 			where("views > (SELECT count(*) FROM comments WHERE post_id = ?) AND id = ?", 1, 2))
-		a.Bypass("argument type", where("slug = ?", 0), where("id = ?", 1.5), where("id = ?", "1abc"), where("id = ?", " 01"))
-		a.Bypass("requested", onePost(func(db *gorm.DB, p *m.Post) *gorm.DB { return db.Clauses(kasket.Bypass).First(p, 1) }))
+		a.Bypass("argument type", where("slug = ?", 0), where("id = ?", 1.5), where("id = ?", "1abc"),
+			where("id = ?", " 01"))
+		a.Bypass("requested", onePost(func(db *gorm.DB, p *m.Post) *gorm.DB {
+			return db.Clauses(kasket.Bypass).First(p, 1)
+		}))
 		a.Bypass("unknown name", where("id = 1 AND nonsense = 1"))
 		a.Bypass("streaming", apptest.Into(func(db *gorm.DB, p *m.Post) *gorm.DB {
 			rows, err := db.Model(p).Where("id = 1").Rows()
@@ -278,10 +310,12 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 			}))
 		}
 		if d.Kind == testenv.SQLite {
-			a.Bypass("volatile", where("id = 1 AND updated_at >= date('now')"), where("id = 1 AND title > time(?)", "now"))
+			a.Bypass("volatile", where("id = 1 AND updated_at >= date('now')"),
+				where("id = 1 AND title > time(?)", "now"))
 		}
 		if d.Kind == testenv.Postgres {
-			a.Bypass("volatile", where("id = 1 AND random() < 2"), where("id = 1 AND updated_at < 'tomorrow'"), where("id = 1 AND updated_at < ?", "tomorrow"))
+			a.Bypass("volatile", where("id = 1 AND random() < 2"), where("id = 1 AND updated_at < 'tomorrow'"),
+				where("id = 1 AND updated_at < ?", "tomorrow"))
 		}
 		a.Same(where("nowhere.id = ?", 1))
 		require.Regexp(t, "^refused: ", a.Same(apptest.First[m.Post]("id = ? AND views = 'x' + ", 1))[0].Reason)
@@ -308,8 +342,12 @@ func TestLargeCollectionsBypass(t *testing.T) {
 		a := seedPosts(apptest.Open(t, d, nil).Migrate(&m.Post{}).Use(kasket.Config{MaxCollectionSize: 3}))
 		a.Miss(blog(1))
 		a.Must(a.DB.Create(&m.Post{BlogID: 1}))
-		inOrder := somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return db.Order("id").Find(p, "blog_id = ?", 1) })
-		a.Bypass("too many rows", inOrder, somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return db.Order("id").Find(p, "blog_id IN (1, ?)", 2) }))
+		inOrder := somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+			return db.Order("id").Find(p, "blog_id = ?", 1)
+		})
+		a.Bypass("too many rows", inOrder, somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+			return db.Order("id").Find(p, "blog_id IN (1, ?)", 2)
+		}))
 		a.Hit(blog(2))
 		a.Miss(apptest.First[m.Post]("blog_id = ?", 1))
 		a.Must(a.DB.Delete(&m.Post{}, 1))
@@ -323,8 +361,12 @@ func TestAModelVetoesRows(t *testing.T) {
 		a.Must(a.DB.Create([]m.Document{{FolderID: 1}, {FolderID: 1, Draft: true}, {FolderID: 2}}))
 		a.Miss(apptest.First[m.Document](1), apptest.Find[m.Document]("folder_id = ?", 2))
 		a.Bypass("vetoed", apptest.First[m.Document](2), apptest.Find[m.Document]([]int{1, 2}),
-			apptest.Into(func(db *gorm.DB, docs *[]m.Document) *gorm.DB { return db.Order("id").Find(docs, "folder_id = ?", 1) }),
-			apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB { return db.Table("documents").Take(row, "id = ?", 2) }))
+			apptest.Into(func(db *gorm.DB, docs *[]m.Document) *gorm.DB {
+				return db.Order("id").Find(docs, "folder_id = ?", 1)
+			}),
+			apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB {
+				return db.Table("documents").Take(row, "id = ?", 2)
+			}))
 		a.Bypass("partial row", apptest.Into(func(db *gorm.DB, titles *[]string) *gorm.DB {
 			return db.Model(&m.Document{}).Where("id = 2").Pluck("title", titles)
 		}))
@@ -370,7 +412,8 @@ func TestArgumentsThatNeverRepeatDoNotFillTheStore(t *testing.T) {
 func TestDebugShowsHits(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		var output bytes.Buffer
-		a := apptest.Open(t, d, &gorm.Config{Logger: logger.New(log.New(&output, "", 0), logger.Config{LogLevel: logger.Warn})})
+		a := apptest.Open(t, d, &gorm.Config{Logger: logger.New(log.New(&output, "", 0),
+			logger.Config{LogLevel: logger.Warn})})
 		seedPosts(a.Migrate(&m.Post{}).Use(kasket.Config{}))
 		a.Must(a.DB.Debug().First(&m.Post{}, 1))
 		require.Contains(t, output.String(), "SELECT * FROM")

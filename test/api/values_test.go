@@ -22,8 +22,10 @@ var awkwardTime = time.Date(2024, 2, 29, 23, 59, 58, 123_654_789, time.FixedZone
 func fullSpecimen() m.Specimen {
 	return m.Specimen{
 		Number: new(int64(-1 << 63)), Flag: new(true), Label: new("é 😀"), Digest: []byte{0, 255}, Day: &awkwardTime,
-		Small: -128, Unsigned: 1<<32 - 1, Ratio: 0.1, Single: 1.2345678, Money: "12.30", Done: true, Text: "a'\"\\\n", Blob: []byte{1, 0},
-		At: awkwardTime, Note: sql.NullString{Valid: true}, Level: 3, Words: m.Words{"a", "b"}, Settings: map[string]string{"k": "v"}, Hidden: "kept",
+		Small: -128, Unsigned: 1<<32 - 1, Ratio: 0.1, Single: 1.2345678, Money: "12.30", Done: true, Text: "a'\"\\\n",
+		Blob: []byte{1, 0},
+		At:   awkwardTime, Note: sql.NullString{Valid: true}, Level: 3, Words: m.Words{"a", "b"},
+		Settings: map[string]string{"k": "v"}, Hidden: "kept",
 	}
 }
 
@@ -31,7 +33,9 @@ func fullSpecimen() m.Specimen {
 func seedSpecimens(a *app) *app {
 	a.T.Helper()
 	a.Must(a.Plain.Create(new(fullSpecimen())))
-	a.Must(a.Plain.Create(&m.Specimen{Number: new(int64(0)), Flag: new(false), Label: new(""), Blob: []byte{}, At: awkwardTime.UTC()}))
+	a.Must(a.Plain.Create(&m.Specimen{
+		Number: new(int64(0)), Flag: new(false), Label: new(""), Blob: []byte{}, At: awkwardTime.UTC(),
+	}))
 	a.Must(a.Plain.Table("specimens").Create(map[string]any{"money": nil}))
 	return a
 }
@@ -51,13 +55,19 @@ func TestAHitEqualsAMiss(t *testing.T) {
 					return db.Find(s, id)
 				}),
 				apptest.Into(func(db *gorm.DB, s *[2]m.Specimen) *gorm.DB { return db.Find(s, id) }),
-				apptest.Into(func(db *gorm.DB, s *m.Specimen) *gorm.DB { return db.Model(s).Where("id = ?", id).Scan(s) }),
-				apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB { return db.Table("specimens").Take(row, "id = ?", id) }),
+				apptest.Into(func(db *gorm.DB, s *m.Specimen) *gorm.DB {
+					return db.Model(s).Where("id = ?", id).Scan(s)
+				}),
+				apptest.Into(func(db *gorm.DB, row *map[string]any) *gorm.DB {
+					return db.Table("specimens").Take(row, "id = ?", id)
+				}),
 				apptest.Into(func(db *gorm.DB, times *[]sql.NullTime) *gorm.DB {
 					return db.Model(&m.Specimen{}).Where(id).Pluck("day", times)
 				}),
 				// The wrong type gives plain GORM's error.
-				apptest.Into(func(db *gorm.DB, n *[]int8) *gorm.DB { return db.Model(&m.Specimen{}).Where(id).Pluck("unsigned", n) }),
+				apptest.Into(func(db *gorm.DB, n *[]int8) *gorm.DB {
+					return db.Model(&m.Specimen{}).Where(id).Pluck("unsigned", n)
+				}),
 			)
 		}
 	})
@@ -65,7 +75,9 @@ func TestAHitEqualsAMiss(t *testing.T) {
 
 func TestTimesKeepTheZoneThatTheDriverGives(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
-		d.DSN += map[bool]string{true: "&loc=Asia%2FKathmandu", false: "&default_query_exec_mode=simple_protocol&timezone=Asia/Kathmandu"}[isMySQL(d)]
+		d.DSN += map[bool]string{
+			true: "&loc=Asia%2FKathmandu", false: "&default_query_exec_mode=simple_protocol&timezone=Asia/Kathmandu",
+		}[isMySQL(d)]
 		seedSpecimens(apptest.New(t, d, &m.Specimen{})).Miss(apptest.First[m.Specimen](1))
 	}, testenv.Postgres, testenv.MySQL)
 }
@@ -101,13 +113,19 @@ func TestZeroFalseEmptyAndNullAreDifferentQuestions(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := seedSpecimens(apptest.New(t, d, &m.Specimen{}))
 		var reads []read
-		for column, zero := range map[string]any{"number": 0, "flag": false, "label": "", "digest": []byte{0, 255}, "day": awkwardTime} {
-			reads = append(reads, apptest.Find[m.Specimen](column+" = ?", zero), apptest.Find[m.Specimen](map[string]any{column: nil}),
+		for column, zero := range map[string]any{
+			"number": 0, "flag": false, "label": "", "digest": []byte{0, 255}, "day": awkwardTime,
+		} {
+			reads = append(reads, apptest.Find[m.Specimen](column+" = ?", zero),
+				apptest.Find[m.Specimen](map[string]any{column: nil}),
 				apptest.Find[m.Specimen](column+" = ?", sql.NullString{}))
 		}
 		a.Miss(reads...)
 		stays(a, func() {
-			a.Must(a.DB.Model(&m.Specimen{ID: 3}).Updates(map[string]any{"number": 0, "flag": false, "label": "", "digest": []byte{0, 255}, "day": awkwardTime}))
+			a.Must(a.DB.Model(&m.Specimen{ID: 3}).
+				Updates(map[string]any{
+					"number": 0, "flag": false, "label": "", "digest": []byte{0, 255}, "day": awkwardTime,
+				}))
 		}, reads, []read{apptest.First[m.Specimen](1)})
 	})
 }
@@ -117,21 +135,31 @@ func newNames(t *testing.T, d database, columnType string) (_ *app, named func(s
 	a := apptest.Open(t, d, nil)
 	if d.Kind == testenv.Postgres {
 		a.Must(a.Plain.Exec("CREATE EXTENSION citext"))
-		a.Must(a.Plain.Exec("CREATE COLLATION loose (provider = icu, locale = 'und-u-ks-level1', deterministic = false)"))
+		a.Must(a.Plain.Exec("CREATE COLLATION loose " +
+			"(provider = icu, locale = 'und-u-ks-level1', deterministic = false)"))
 	}
 	a.Must(a.Plain.Exec("CREATE TABLE tags (id integer PRIMARY KEY, name " + columnType + ")"))
-	return a.Use(kasket.Config{}, kasket.Model(&m.Tag{}).HasKasketOn("name")), func(name string) read { return apptest.Find[m.Tag]("name = ?", name) }
+	return a.Use(kasket.Config{}, kasket.Model(&m.Tag{}).HasKasketOn("name")), func(name string) read {
+		return apptest.Find[m.Tag]("name = ?", name)
+	}
 }
 
 func TestValuesThatTheDatabaseTakesAsEqualInvalidateEachOther(t *testing.T) {
 	types := map[string][]string{
 		testenv.SQLite:   {"text", "text COLLATE NOCASE", "text COLLATE RTRIM", "string"},
 		testenv.Postgres: {"text", "char(20)", "citext", "text COLLATE loose"},
-		testenv.MariaDB:  {"varchar(20)", "char(20) COLLATE utf8mb4_bin", "varchar(20) COLLATE utf8mb4_unicode_ci", "varchar(20) COLLATE utf8mb4_uca1400_ai_ci", "text CHARSET latin1"},
-		testenv.MySQL:    {"varchar(20)", "varchar(20) COLLATE utf8mb4_0900_as_cs", "varchar(20) COLLATE utf8mb4_general_ci", "varchar(20) COLLATE utf8mb4_german2_ci", "binary(20)"},
+		testenv.MariaDB: {
+			"varchar(20)", "char(20) COLLATE utf8mb4_bin", "varchar(20) COLLATE utf8mb4_unicode_ci",
+			"varchar(20) COLLATE utf8mb4_uca1400_ai_ci", "text CHARSET latin1",
+		},
+		testenv.MySQL: {
+			"varchar(20)", "varchar(20) COLLATE utf8mb4_0900_as_cs", "varchar(20) COLLATE utf8mb4_general_ci",
+			"varchar(20) COLLATE utf8mb4_german2_ci", "binary(20)",
+		},
 	}
 	spellings := []string{
-		"abc", "ABC", "abc ", "ábc", "a\u0301bc", "a\u200bbc", "ａｂｃ", "abc\u00a0", "straße", "strasse", "strase", "æ", "ae", "ä",
+		"abc", "ABC", "abc ", "ábc", "a\u0301bc", "a\u200bbc", "ａｂｃ", "abc\u00a0", "straße", "strasse", "strase", "æ",
+		"ae", "ä",
 		"😀", "😁", "й", "и\u0306", "и", "ΟΣ", "ος", "İ", "i", "か", "カ", "1", "01", "", " ",
 	}
 	t.Parallel()
@@ -157,9 +185,12 @@ func TestValuesThatTheDatabaseTakesAsEqualInvalidateEachOther(t *testing.T) {
 func TestNonASCIINamesKeepTheirHitRate(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a, named := newNames(t, d, "varchar(20)")
-		a.Must(a.DB.Create([]m.Tag{{ID: 1, Name: "José"}, {ID: 2, Name: "李明"}, {ID: 3, Name: "Müller"}, {ID: 4, Name: "Иван"}}))
+		a.Must(a.DB.Create([]m.Tag{
+			{ID: 1, Name: "José"}, {ID: 2, Name: "李明"}, {ID: 3, Name: "Müller"}, {ID: 4, Name: "Иван"},
+		}))
 		stays(a, func() { a.Must(a.DB.Save(&m.Tag{ID: 1, Name: "王芳"})) },
-			[]read{named("José"), named("jose"), named("王芳")}, []read{named("李明"), named("Müller"), named("Иван"), named("smith")})
+			[]read{named("José"), named("jose"), named("王芳")},
+			[]read{named("李明"), named("Müller"), named("Иван"), named("smith")})
 	})
 }
 

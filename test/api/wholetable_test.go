@@ -59,9 +59,12 @@ func TestTheFirstLookupInAWholeTableIsAHit(t *testing.T) {
 			require.Less(t, strings.Count(sql, ","), 64)
 		}
 		for _, id := range []int{1, 64, 65, 500, 1000} {
-			a.Hit(plan(id), apptest.First[m.Plan]("code = ?", fmt.Sprint("plan", id)), apptest.Find[m.Plan]("tier = ?", (id-1)/10))
+			a.Hit(plan(id), apptest.First[m.Plan]("code = ?", fmt.Sprint("plan", id)),
+				apptest.Find[m.Plan]("tier = ?", (id-1)/10))
 		}
-		require.Equal(t, kasket.TableStatus{Name: "plans", State: "caching", Indexes: []string{"code", "id", "tier", "*"}, Whole: "loaded"}, tableStatus(a, "plans"))
+		require.Equal(t, kasket.TableStatus{
+			Name: "plans", State: "caching", Indexes: []string{"code", "id", "tier", "*"}, Whole: "loaded",
+		}, tableStatus(a, "plans"))
 
 		require.NoError(t, a.Cache.Flush(t.Context()))
 		<-loads
@@ -84,18 +87,25 @@ func tableStatus(a *app, name string) kasket.TableStatus {
 func TestWholeTablesOfEachKindOfKey(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := apptest.Open(t, d, nil).Migrate(&m.Country{}, &m.Membership{}, &m.Account{}, &m.Tag{})
-		a.Must(a.Plain.Create([]m.Country{{Code: "np", Continent: "asia"}, {Code: "É"}, {Code: "jp", Continent: "asia"}}))
-		a.Must(a.Plain.Create([]m.Membership{{AccountID: 1, UserID: 1}, {AccountID: 1, UserID: 2}, {AccountID: 2, UserID: 1}}))
+		a.Must(a.Plain.Create([]m.Country{
+			{Code: "np", Continent: "asia"}, {Code: "É"}, {Code: "jp", Continent: "asia"},
+		}))
+		a.Must(a.Plain.Create([]m.Membership{
+			{AccountID: 1, UserID: 1}, {AccountID: 1, UserID: 2}, {AccountID: 2, UserID: 1},
+		}))
 		a.Must(a.Plain.Create(&m.Account{Subdomain: "a"}))
 		a.Must(a.Plain.Create(&m.Tag{Name: "a"}))
 		cfg, loads := awaited(kasket.EventLoad)
-		a.Use(cfg, kasket.Model(&m.Country{}).WholeTable().ChunkSize(2), kasket.Model(&m.Membership{}).WholeTable().ChunkSize(2),
+		a.Use(cfg, kasket.Model(&m.Country{}).WholeTable().ChunkSize(2),
+			kasket.Model(&m.Membership{}).WholeTable().ChunkSize(2),
 			kasket.Model(&m.Account{}).WholeTable(), kasket.Table("tags").WholeTable())
 		for range 4 {
 			<-loads
 		}
-		a.Hit(nepal, apptest.First[m.Country]("code = ?", "É"), apptest.Find[m.Country]("continent = ?", "asia"), apptest.First[m.Tag](1),
-			apptest.First[m.Membership]("user_id = ? AND account_id = ?", 1, 2), apptest.First[m.Account]("subdomain = ?", "a"))
+		a.Hit(nepal, apptest.First[m.Country]("code = ?", "É"), apptest.Find[m.Country]("continent = ?", "asia"),
+			apptest.First[m.Tag](1),
+			apptest.First[m.Membership]("user_id = ? AND account_id = ?", 1, 2),
+			apptest.First[m.Account]("subdomain = ?", "a"))
 	})
 }
 
@@ -105,9 +115,12 @@ func TestAnyQueryOnAWholeTableIsCachedUntilItsNextWrite(t *testing.T) {
 		a := withPlans(t, d, 300).Use(cfg, kasket.Model(&m.Plan{}).WholeTable())
 		<-loads
 		sorted := func(order string, conditions ...any) read {
-			return apptest.Into(func(db *gorm.DB, plans *[]m.Plan) *gorm.DB { return db.Order(order).Find(plans, conditions...) })
+			return apptest.Into(func(db *gorm.DB, plans *[]m.Plan) *gorm.DB {
+				return db.Order(order).Find(plans, conditions...)
+			})
 		}
-		reads := []read{sorted("id"), sorted("price desc", "code LIKE ?", "plan1%"), sorted("id", "price BETWEEN ? AND ?", 5, 50), apptest.First[m.Plan](),
+		reads := []read{sorted("id"), sorted("price desc", "code LIKE ?", "plan1%"),
+			sorted("id", "price BETWEEN ? AND ?", 5, 50), apptest.First[m.Plan](),
 			apptest.Into(func(db *gorm.DB, n *int64) *gorm.DB { return db.Model(&m.Plan{}).Count(n) })}
 		a.Miss(reads...)
 		a.Must(a.DB.Delete(&m.Plan{}, 10))
@@ -119,7 +132,8 @@ func TestAnyQueryOnAWholeTableIsCachedUntilItsNextWrite(t *testing.T) {
 func TestAWholeTableIsReloadedWithNoGapInHits(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		cfg, loads := awaited(kasket.EventLoad)
-		a := withPlans(t, d, 20).Use(cfg, kasket.Model(&m.Plan{}).WholeTable().ExpiresIn(6*time.Second).ReloadBefore(4*time.Second))
+		a := withPlans(t, d, 20).Use(cfg, kasket.Model(&m.Plan{}).WholeTable().ExpiresIn(6*time.Second).
+			ReloadBefore(4*time.Second))
 		<-loads
 		for began := time.Now(); time.Since(began) < 7*time.Second; time.Sleep(10 * time.Millisecond) {
 			a.Must(a.DB.First(&m.Plan{}, 20))
@@ -162,7 +176,8 @@ func TestATableThatDoesNotFitIsReportedAndCachedOnDemand(t *testing.T) {
 func TestALocalTableStaysOutOfTheSharedStore(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		s, entries := storedEntries(t)
-		a := seedPosts(withPlans(t, d, 3).Migrate(&m.Post{}).Use(kasket.Config{Store: s}, kasket.Model(&m.Plan{}).Local()))
+		a := seedPosts(withPlans(t, d, 3).Migrate(&m.Post{}).
+			Use(kasket.Config{Store: s}, kasket.Model(&m.Plan{}).Local()))
 		stays(a, func() { a.Must(a.DB.Delete(&m.Plan{}, 1)) }, []read{plan(1)}, []read{plan(2)})
 		require.Empty(t, entries)
 		a.Miss(post(1))
@@ -187,7 +202,8 @@ func TestAWholeTableWithinColumns(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		// The second declaration shortens the TTL to less than the lead.
 		cfg, loads := awaited(kasket.EventLoad)
-		a := withPlans(t, d, 20).Use(cfg, kasket.Model(&m.Plan{}).WholeTable().Columns("code", "price").ReloadBefore(10*time.Minute), kasket.Table("plans").ExpiresIn(5*time.Minute))
+		a := withPlans(t, d, 20).Use(cfg, kasket.Model(&m.Plan{}).WholeTable().Columns("code", "price").
+			ReloadBefore(10*time.Minute), kasket.Table("plans").ExpiresIn(5*time.Minute))
 		<-loads
 		a.Hit(apptest.Into(func(db *gorm.DB, p *m.Plan) *gorm.DB {
 			return db.Select("id", "code", "price").First(p, "code = ?", "plan7")

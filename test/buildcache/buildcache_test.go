@@ -15,7 +15,10 @@ import (
 )
 
 func anyValue(r *rand.Rand) any {
-	return []any{r.IntN(9), r.IntN(9), r.Int64N(9), "a?", true, nil, []int{1, 2}, []int{}, new(3), sql.NullString{}, gorm.Expr("1 + ?", 2)}[r.IntN(11)]
+	return []any{
+		r.IntN(9), r.IntN(9), r.Int64N(9), "a?", true, nil, []int{1, 2}, []int{}, new(3), sql.NullString{},
+		gorm.Expr("1 + ?", 2),
+	}[r.IntN(11)]
 }
 
 // step adds something to a query. Most steps keep it simple, so that forms repeat.
@@ -51,7 +54,9 @@ func query(r *rand.Rand, db *gorm.DB) *gorm.Statement {
 	for range r.IntN(3) {
 		db = step(r, db)
 	}
-	dest := []any{&m.Account{}, &m.Tag{}, &m.Tag{ID: r.Int64N(3)}, &[]m.Tag{}, &[]*m.Account{}, &[]struct{ Name string }{}}[r.IntN(6)]
+	dest := []any{
+		&m.Account{}, &m.Tag{}, &m.Tag{ID: r.Int64N(3)}, &[]m.Tag{}, &[]*m.Account{}, &[]struct{ Name string }{},
+	}[r.IntN(6)]
 	return []func(any, ...any) *gorm.DB{db.First, db.Last, db.Find}[r.IntN(3)](dest).Statement
 }
 
