@@ -3,6 +3,7 @@ package api_test
 import (
 	"database/sql"
 	"fmt"
+	"reflect"
 	"testing"
 	"time"
 
@@ -19,7 +20,11 @@ import (
 
 // readsInto returns reads of whole rows and of single columns into a T and into slices of it.
 func readsInto[T any]() (reads []read) {
-	for _, columns := range []string{"*", "id", "title", "id, title"} {
+	lists := []string{"id", "title"}
+	if reflect.TypeFor[T]().Kind() == reflect.Struct { // for other types GORM itself panics
+		lists = append(lists, "*", "id, title")
+	}
+	for _, columns := range lists {
 		for _, source := range []func(*gorm.DB) *gorm.DB{
 			func(db *gorm.DB) *gorm.DB { return db.Model(&m.Post{}) },
 			func(db *gorm.DB) *gorm.DB { return db.Table("posts") },
@@ -51,7 +56,7 @@ func TestOddDestinationsGetWhatGORMGivesThem(t *testing.T) {
 				a.Same(r)
 			}
 		}
-		require.Greater(t, a.Cache.Stats()["posts"].Hits.Count, int64(400))
+		require.Greater(t, a.Cache.Stats()["posts"].Hits.Count, int64(300))
 	}, testenv.SQLite, testenv.Postgres)
 }
 
