@@ -266,11 +266,11 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 			Use(kasket.Config{}, &m.Post{}))
 		a.Warm(post(1), blog(1))
 		where := func(query string, args ...any) read { return apptest.Find[m.Post](append([]any{query}, args...)...) }
-		a.Bypass("no index", where("title = ?", "Post 1"), where("id > ?", 4), where("id = 1 OR id = 2"),
+		a.Bypass("no index", where("title = ?", "Post 1"), where("id > ?", 4), where("id = 1 OR id > 5"),
 			where("state = ?", "live"),
 			where("NOT id = ?", 1), where("id = 1 + 1"),
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
-				return db.Where("id = ?", 1).Or("id = ?", 2).Order("id").Find(p)
+				return db.Where("id = ?", 1).Or("views = ?", 10).Order("id").Find(p)
 			}),
 			// GORM leaves this OR without parentheses.
 			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {

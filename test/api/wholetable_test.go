@@ -43,7 +43,7 @@ func TestTheFirstLookupInAWholeTableIsAHit(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a, gate := withPlans(t, d, 1000), apptest.NewGate(t)
 		a.Wire.Before(func(_ context.Context, sql string) error {
-			if strings.Contains(sql, "GROUP BY") {
+			if strings.Contains(sql, "GROUP BY") && strings.Contains(sql, "plans") {
 				gate.Pass()
 			}
 			return nil
