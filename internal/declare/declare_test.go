@@ -112,7 +112,7 @@ func TestTagsDeclareOnlyThroughTheirModel(t *testing.T) {
 func TestWhatIsMissingIsLoggedOnlyAfterMigrationsHaveHadTheirTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, h := newSet(t, declare.Spec{Model: &post{}}, declare.Spec{Table: "psots"},
-			declare.Spec{Table: "tags", Indexes: [][]string{{"nmae"}}}, declare.Spec{Table: "of_tenants"})
+			declare.Spec{Table: "tags", Indexes: [][]string{{"nome"}}}, declare.Spec{Table: "of_tenants"})
 		tables := map[string]*catalog.Table{}
 		resolve := func(name sqltext.Name) (*catalog.Table, *reason.Reason) {
 			if found := tables[name.Table]; found != nil {
@@ -131,7 +131,7 @@ func TestWhatIsMissingIsLoggedOnlyAfterMigrationsHaveHadTheirTime(t *testing.T) 
 		require.Equal(t, map[string]string{
 			"missing psots": `Table("psots"): there is still no table "psots"; ` +
 				`correct the name, or run its migration`,
-			"missing tags nmae": `Table("tags"): there is no column "nmae"; the columns are id, name`,
+			"missing tags nome": `Table("tags"): there is no column "nome"; the columns are id, name`,
 		}, h.logged)
 	})
 }

@@ -78,13 +78,13 @@ func TestATableMayBeDeclaredBeforeItsColumnIsMigrated(t *testing.T) {
 func TestWhatStaysMissingIsNamedOnceWithoutAQuery(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := apptest.Open(t, d, nil).Use(kasket.Config{},
-			&m.Post{}, kasket.Table("Tags").HasKasketOn("nmae"), kasket.Table("psots"))
+			&m.Post{}, kasket.Table("Tags").HasKasketOn("nome"), kasket.Table("psots"))
 		require.NoError(t, a.DB.AutoMigrate(&m.Post{}, &m.Tag{}))
 		require.Eventually(t, func() bool { return len(a.Warnings()) >= 2 }, time.Minute, 20*time.Millisecond)
 		a.Miss(post(1), apptest.First[m.Tag](1))
 		logged := strings.Join(a.Warnings(), "\n")
 		require.Len(t, a.Warnings(), 2, logged)
-		require.Contains(t, logged, `Table("Tags"): there is no column "nmae"`)
+		require.Contains(t, logged, `Table("Tags"): there is no column "nome"`)
 		require.Contains(t, logged, `there is still no table "psots"`)
 	}, testenv.SQLite, testenv.Postgres)
 }
