@@ -28,8 +28,8 @@ var postgresTraits = traits{
 
 func (postgres) traits() *traits { return &postgresTraits }
 
-var postgresImitations = regexp.MustCompile(
-	`(?i)CockroachDB|Redshift|-YB-|Greenplum|Cloudberry|Materialize|RisingWave|CrateDB|QuestDB|openGauss|Postgres-X[LC]`)
+var postgresImitations = regexp.MustCompile(`(?i)CockroachDB|Redshift|-YB-|Greenplum|Cloudberry|` +
+	`Materialize|RisingWave|CrateDB|QuestDB|openGauss|Postgres-X[LC]`)
 
 func (postgres) check(ctx context.Context, q Querier) error {
 	var version string
@@ -122,7 +122,8 @@ func (postgres) sessionQuery() query { return query{text: postgresSession} }
 const postgresUserRelation = `c.oid >= 16384 AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'`
 
 // postgresChosen starts a query with rel, the chosen tables. Its text does not vary
-// with them, so that it takes one place among the driver's prepared statements.
+// with them, so that it takes one place among the driver's prepared statements. The
+// subqueries hide the arguments from the planner, which therefore plans it once.
 func postgresChosen(chosen selection) query {
 	schemas, whole, tables := chosen.split()
 	rel := query{args: []any{postgresArray(schemas)}}
@@ -131,10 +132,10 @@ func postgresChosen(chosen selection) query {
 			c.relhassubclass, COALESCE(has_table_privilege(c.oid, 'SELECT'), false) AS readable,
 			` + postgresVersion("c") + ` AS version
 		FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-		WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname IN (SELECT unnest($1::text::name[]))`
+		WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname IN (SELECT unnest((SELECT $1::text::name[])))`
 	if len(whole) < len(schemas) {
-		rel.text += ` AND (n.nspname IN (SELECT unnest($2::text::name[]))
-			OR n.nspname || '.' || c.relname IN (SELECT unnest($3::text::text[])))`
+		rel.text += ` AND (n.nspname IN (SELECT unnest((SELECT $2::text::name[])))
+			OR n.nspname || '.' || c.relname IN (SELECT unnest((SELECT $3::text::text[]))))`
 		rel.args = append(rel.args, postgresArray(whole), postgresArray(tables))
 	}
 	rel.text += ")\n"

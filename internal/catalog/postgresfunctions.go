@@ -71,7 +71,8 @@ var postgresIndirect = `WITH RECURSIVE uses(relation, callee) AS (
 	UNION ALL SELECT 'operator', oprname, CASE WHEN oprname::text ~ '^(=|<>|[<>]=?|!?~~[*]?)$' THEN '' ELSE oprname END,
 			oid::text, oprcode::oid::text, (oprcode::oid IN (TABLE own))::text
 		FROM pg_operator WHERE oid >= 16384
-	UNION ALL SELECT 'the cast to', t.typname, CASE WHEN x.castcontext = 'e' AND t.oid >= 16384 THEN t.typname ELSE '' END,
+	UNION ALL SELECT 'the cast to', t.typname,
+			CASE WHEN x.castcontext = 'e' AND t.oid >= 16384 THEN t.typname ELSE '' END,
 			'', x.castfunc::text, (x.castfunc IN (TABLE own))::text
 		FROM pg_cast x JOIN pg_type t ON t.oid = x.casttarget WHERE x.oid >= 16384 AND x.castfunc >= 16384
 	UNION ALL SELECT 'domain', name, word, '', string_agg(DISTINCT callee::text, ' '), 'false'

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/zeebo/xxh3"
 )
@@ -13,8 +14,8 @@ import (
 // that one sum from the server can be compared with many tables at once.
 type stamp int64
 
-// parseStamp reads a stamp. A server that cannot hash gives the text itself.
-func parseStamp(text string) stamp {
+// parseStamp reads a stamp. A server that cannot hash gives texts instead, with a record separator between them.
+func parseStamp(text string) (sum stamp) {
 	const longestNumber = 20
 	if text == "" {
 		return 0
@@ -24,7 +25,10 @@ func parseStamp(text string) stamp {
 			return stamp(n)
 		}
 	}
-	return stamp(xxh3.HashString(text))
+	for part := range strings.SplitSeq(text, "\x1e") {
+		sum += stamp(xxh3.HashString(part))
+	}
+	return sum
 }
 
 // survey is what one statement tells of the whole catalog.

@@ -107,7 +107,8 @@ func (sqlite) surveyQuery(chosen selection, byTable bool) query {
 	if byTable {
 		return query{text: sqliteChosen(chosen) + sqliteStamps}
 	}
-	return query{text: sqliteChosen(chosen) + unionAll(sqliteSession, sqliteStamps)}
+	total := sqliteRow("stamp", "FROM m", "'main'", "''", "group_concat(sql, char(30))")
+	return query{text: sqliteChosen(chosen) + unionAll(sqliteSession, total)}
 }
 
 var sqliteFacts = func() string {
@@ -126,7 +127,8 @@ var sqliteFacts = func() string {
 		fact("column", "c.cid", "FROM m, pragma_table_xinfo(m.name, 'main') c"+stored, "c.name", "c.type", "''",
 			`CASE WHEN c.hidden > 1 THEN 'generated'
 				WHEN c.pk = 1 AND lower(c.type) = 'integer' AND c.dflt_value IS NULL THEN 'auto_increment' END`),
-		fact("key", "c.pk", "FROM m, pragma_table_info(m.name, 'main') c"+stored+" AND c.pk > 0", "'PRIMARY'", "c.name"),
+		fact("key", "c.pk", "FROM m, pragma_table_info(m.name, 'main') c"+stored+" AND c.pk > 0",
+			"'PRIMARY'", "c.name"),
 		fact("key", "c.seqno", "FROM m, pragma_index_list(m.name, 'main') i, pragma_index_info(i.name, 'main') c"+
 			stored+` AND i."unique" AND NOT i.partial AND i.origin <> 'pk'`, "i.name", "c.name"),
 		fact("reference", "f.id", "FROM m, pragma_foreign_key_list(m.name, 'main') f"+stored,

@@ -37,7 +37,7 @@ func (c *Catalog) weightsOf(collation string) *weights {
 
 func (w *weights) append(ctx context.Context, q Querier, dst []byte, text string) ([]byte, bool) {
 	for _, r := range text {
-		if w.contracts && (r == '\u00b7' || r == '\u0387' || unicode.In(r, unicode.M, unicode.Logical_Order_Exception)) {
+		if w.contracts && mayContract(r) {
 			return dst, false
 		}
 		page := w.pages[r/pageSize].Load()
@@ -50,6 +50,10 @@ func (w *weights) append(ctx context.Context, q Querier, dst []byte, text string
 		dst = append(dst, page[r%pageSize]...)
 	}
 	return dst, true
+}
+
+func mayContract(r rune) bool {
+	return r == '\u00b7' || r == '\u0387' || unicode.In(r, unicode.M, unicode.Logical_Order_Exception)
 }
 
 // read returns the weights of a page of characters. Those of spaces are left

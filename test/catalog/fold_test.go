@@ -21,9 +21,12 @@ var samples = flag.Int("samples", 400, "random strings for each collation")
 // alphabets are small, so that random strings are often equal.
 var alphabets = []string{
 	"aAáÁåäæÆeEé\u0301\u030a\u0308", "sSßẞſfiﬁIıİ\u0307", "lL·\u0387ŀĿ", "cChHdzžǆǅ",
-	"a \u00a0\u3000\t\x00\x01\u200b\u00ad\ufeff\u200d", "1¹①½/⁄2?\ufffd", "иИйЙіїеё\u0306\u0308\u0334\u0323", "σςΣάα\u0345ι",
-	"กขเแไาำ\u0e4d\u0e48", "ກຂເແາຳ\u0ecd\u0ec8", "ꪀꪵꪶᦀᦵᦶ", "اآأإويؤئ\u0653\u0654\u0655ـﻻل", "কোৌ\u09c7\u09be\u09d7", "ொோ\u0bc6\u0bbe\u0bd7ஒஔ",
-	"ೊೋ\u0cc6\u0cc2\u0cd5", "ཀ\u0f71\u0f72\u0f73\u0f80\u0fb2\u0f77", "ဥဦ\u102e", "가각\u1100\u1161\u11a8ㄱ", "かがカｶ\u3099ﾞーゝ",
+	"a \u00a0\u3000\t\x00\x01\u200b\u00ad\ufeff\u200d", "1¹①½/⁄2?\ufffd", "иИйЙіїеё\u0306\u0308\u0334\u0323",
+	"σςΣάα\u0345ι",
+	"กขเแไาำ\u0e4d\u0e48", "ກຂເແາຳ\u0ecd\u0ec8", "ꪀꪵꪶᦀᦵᦶ", "اآأإويؤئ\u0653\u0654\u0655ـﻻل",
+	"কোৌ\u09c7\u09be\u09d7", "ொோ\u0bc6\u0bbe\u0bd7ஒஔ",
+	"ೊೋ\u0cc6\u0cc2\u0cd5", "ཀ\u0f71\u0f72\u0f73\u0f80\u0fb2\u0f77", "ဥဦ\u102e", "가각\u1100\u1161\u11a8ㄱ",
+	"かがカｶ\u3099ﾞーゝ",
 	"日⽇㊐本豈豈𠀀", "😀😁👍🏽❤\ufe0f\ufffd",
 }
 
@@ -59,7 +62,8 @@ func TestValuesThatMySQLTakesAsEqualFoldAlike(t *testing.T) {
 
 			var columns, copies []string
 			for _, name := range collations {
-				if catalog.Trusts(name) && !strings.HasSuffix(name, "_bin") || name == "utf8mb4_bin" || name == "latin1_bin" {
+				sampled := !strings.HasSuffix(name, "_bin") || name == "utf8mb4_bin" || name == "latin1_bin"
+				if catalog.Trusts(name) && sampled {
 					charset, _, _ := strings.Cut(name, "_")
 					columns = append(columns, fmt.Sprintf("%s varchar(30) COLLATE %[1]s", name))
 					copies = append(copies, fmt.Sprintf("%s = CONVERT(original USING %s)", name, charset))
@@ -71,7 +75,8 @@ func TestValuesThatMySQLTakesAsEqualFoldAlike(t *testing.T) {
 			for i, text := range texts {
 				rows[i] = map[string]any{"original": text}
 			}
-			require.NoError(t, db.Exec("CREATE TABLE texts (original varchar(30) COLLATE utf8mb4_bin, "+strings.Join(columns, ",")+")").Error)
+			const create = "CREATE TABLE texts (original varchar(30) COLLATE utf8mb4_bin, %s)"
+			require.NoError(t, db.Exec(fmt.Sprintf(create, strings.Join(columns, ","))).Error)
 			require.NoError(t, db.Table("texts").CreateInBatches(rows, 5000).Error)
 			require.NoError(t, db.Exec("UPDATE IGNORE texts SET "+strings.Join(copies, ",")).Error)
 
@@ -88,7 +93,8 @@ func TestValuesThatMySQLTakesAsEqualFoldAlike(t *testing.T) {
 
 // checkFolds has the server rank a column's values, which gives equal ones one rank.
 func checkFolds(t *testing.T, pool *sql.DB, column *catalog.Column) {
-	rows, err := pool.QueryContext(t.Context(), fmt.Sprintf("SELECT %s, DENSE_RANK() OVER (ORDER BY %[1]s) FROM texts", column.Name))
+	ranks := fmt.Sprintf("SELECT %s, DENSE_RANK() OVER (ORDER BY %[1]s) FROM texts", column.Name)
+	rows, err := pool.QueryContext(t.Context(), ranks)
 	require.NoError(t, err)
 	defer rows.Close()
 	type sample struct{ text, folded string }

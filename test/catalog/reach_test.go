@@ -14,7 +14,8 @@ const createWriter = `CREATE FUNCTION writer() RETURNS bigint LANGUAGE plpgsql A
 
 func TestEveryRouteToAFunctionThatWritesOnPostgres(t *testing.T) {
 	on(t, func(t *testing.T, s *site) {
-		s.run(createPosts, createLogs, createWriter, "INSERT INTO logs VALUES (1, 0)", "INSERT INTO posts VALUES (1, 1)",
+		s.run(createPosts, createLogs, createWriter,
+			"INSERT INTO logs VALUES (1, 0)", "INSERT INTO posts VALUES (1, 1)",
 			"CREATE FUNCTION visit() RETURNS bigint STABLE LANGUAGE sql AS 'SELECT writer()'",
 			"CREATE FUNCTION pure(bigint) RETURNS bigint IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN visit(); END'",
 			"CREATE FUNCTION total(bigint) RETURNS bigint LANGUAGE sql RETURN writer()",
@@ -92,13 +93,15 @@ func TestCompiledFunctionsAreHarmlessOnlyIfKnown(t *testing.T) {
 func TestFunctionsThatChangeTheSession(t *testing.T) {
 	on(t, func(t *testing.T, s *site) {
 		s.run(createPosts,
-			"CREATE FUNCTION enter(t text) RETURNS text STABLE LANGUAGE sql AS $$ SELECT set_config('search_path', t, false) $$",
+			"CREATE FUNCTION enter(t text) RETURNS text STABLE LANGUAGE sql "+
+				"AS $$ SELECT set_config('search_path', t, false) $$",
 			"CREATE FUNCTION leave() RETURNS text LANGUAGE sql RETURN set_config('search_path', 'public', false)",
 			"CREATE VIEW entered AS SELECT set_config('search_path', 'a', false)")
 		s.trigger("move", "posts", "PERFORM enter('a')")
 		s.load()
 		require.True(t, s.catalog.MayWrite(list("enter")))
-		for _, text := range list("SELECT enter('a')", "SELECT leave()", "TABLE entered", "INSERT INTO posts VALUES (1)") {
+		texts := list("SELECT enter('a')", "SELECT leave()", "TABLE entered", "INSERT INTO posts VALUES (1)")
+		for _, text := range texts {
 			require.True(t, s.affected(text).ChangesSession, text)
 			require.Empty(t, s.reaches(text), text)
 		}
@@ -124,7 +127,8 @@ func TestAFunctionWritesOnThePathOfItsCaller(t *testing.T) {
 
 func TestOverridesCountOnlyWhereTheSessionLooks(t *testing.T) {
 	on(t, func(t *testing.T, s *site) {
-		s.run("CREATE SCHEMA a", "CREATE FUNCTION a.lower(bigint) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT 1'").load()
+		s.run("CREATE SCHEMA a",
+			"CREATE FUNCTION a.lower(bigint) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT 1'").load()
 		require.False(t, s.catalog.Overrides(list("lower")))
 		require.True(t, s.catalog.WithPath("public, a").Overrides(list("abs", "lower")))
 	}, testenv.Postgres)
