@@ -43,6 +43,10 @@ func (l *largeSchema) tables(n int) {
 	}
 	for i := range n {
 		l.exec("CREATE TABLE t%d"+catalogColumns, i)
+		if l.server == sqltext.MySQL {
+			// Dropping them with their database would outlast its deadline.
+			l.b.Cleanup(func() { l.exec("DROP TABLE t%d", i) })
+		}
 		if i < 50 {
 			l.used = append(l.used, sqltext.Name{Table: fmt.Sprint("t", i)})
 		}
