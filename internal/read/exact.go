@@ -29,8 +29,8 @@ func (r *run) askExact(ctx context.Context) (err error) {
 		return err
 	}
 	text := append(make([]byte, 0, 128), r.asked[:]...)
-	for tuple := range r.plan.fixed.Count {
-		g, longer, ok := r.plan.guardOf(ctx, r.query, tuple, text)
+	for tuple := range r.fixed.Count {
+		g, longer, ok := r.guardOf(ctx, tuple, text)
 		if !ok {
 			return reason.Argument
 		}
@@ -42,7 +42,7 @@ func (r *run) askExact(ctx context.Context) (err error) {
 }
 
 func (r *run) loadExact(ctx context.Context) ([]string, error) {
-	values, err := r.queryPrimary(ctx, r.plan.sql, r.query.Args)
+	values, err := r.queryPrimary(ctx, r.query.Statement.Text.SQL, r.query.Args)
 	if err != nil && values != nil && values.Count > 0 {
 		return nil, reason.Refused // the caller's own query gives it the rows before the error
 	}
@@ -53,5 +53,5 @@ func (r *run) loadExact(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return []string{string(exotic)}, nil //nolint:nilerr // The mark tells later reads to bypass.
 	}
-	return []string{r.body(ctx, result, r.maxRows()*r.plan.fixed.Count)}, nil
+	return []string{r.body(ctx, result, r.maxRows()*r.fixed.Count)}, nil
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"database/sql/driver"
 	"encoding/binary"
+	"encoding/json"
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/catalog"
@@ -42,10 +44,48 @@ func appendValue(dst []byte, value driver.Value) []byte {
 	return append(dst, 'n')
 }
 
-// readsClock reports whether the server may take value for "now" or the like.
-func (p *plan) readsClock(value driver.Value) bool {
-	text, ok := value.(string)
-	return ok && p.dialect.Server == sqltext.Postgres && sqltext.IsRelativeTime(text)
+// saysNow reports whether a server that expects a time may take arg for "now" or the like.
+func saysNow(arg any) bool {
+	value, ok := catalog.DriverValue(arg)
+	if !ok {
+		elements, _ := catalog.SliceValues(arg)
+		return slices.ContainsFunc(elements, saysNow)
+	}
+	switch v := value.(type) {
+	case string:
+		return sqltext.IsRelativeTime(v)
+	case []byte:
+		return sqltext.IsRelativeTime(string(v))
+	}
+	return false
+}
+
+// appendArgument appends an argument that is no value of the index, unless drivers may differ on it.
+func appendArgument(dst []byte, arg any) (_ []byte, ok bool) {
+	value, ok := catalog.DriverValue(arg)
+	if !ok {
+		return appendSlice(dst, arg)
+	}
+	dst = appendValue(dst, value)
+	switch arg.(type) {
+	case time.Time, *time.Time, driver.Valuer:
+	case fmt.Stringer, json.Marshaler, float32, *float32:
+		// Drivers may send these differently from an equal value of a plain type.
+		dst = append(append(dst, reflect.TypeOf(arg).String()...), 0)
+	}
+	return dst, true
+}
+
+func appendSlice(dst []byte, arg any) (_ []byte, ok bool) {
+	elements, ok := catalog.SliceValues(arg)
+	if elements == nil {
+		return appendValue(dst, nil), ok
+	}
+	dst = append(append(append(dst, '['), reflect.TypeOf(arg).String()...), 0)
+	for _, element := range elements {
+		dst = appendValue(dst, element)
+	}
+	return append(dst, ']'), true
 }
 
 // ask returns the digest of a question with its arguments.
@@ -56,35 +96,26 @@ func (p *plan) ask(asked *question, q *Query) (digest guard.Digest, err error) {
 	// A query that wants a short life must not get an entry that has had a long one.
 	text := binary.AppendVarint(append(make([]byte, 0, 128), asked.digest[:]...), int64(q.TTL))
 	for _, param := range asked.params {
-		arg := q.Args[param]
-		value, ok := catalog.DriverValue(arg)
+		longer, ok := appendArgument(text, q.Args[param])
 		if !ok {
 			return digest, reason.Argument
 		}
-		if p.readsClock(value) {
-			return digest, reason.Volatile
-		}
-		text = appendValue(text, value)
-		switch arg.(type) {
-		case time.Time, *time.Time, driver.Valuer:
-		case fmt.Stringer, float32, *float32:
-			// Drivers may send these differently from an equal value of a plain type.
-			text = append(append(text, reflect.TypeOf(arg).String()...), 0)
-		}
+		text = longer
 	}
 	return guard.NewDigest(text), nil
 }
 
 // guardOf returns the guard of one tuple that the query fixes, and appends its values to text.
-func (p *plan) guardOf(ctx context.Context, q *Query, tuple int, text []byte) (g guard.Guard, _ []byte, ok bool) {
+func (r *run) guardOf(ctx context.Context, tuple int, text []byte) (g guard.Guard, _ []byte, ok bool) {
+	p, q := r.plan, r.query
 	folded := q.scratch[:0]
 	for i, column := range p.index.Columns {
-		operand := p.fixed.Operand(tuple, i)
-		value, ok := catalog.DriverValue(operand.Value(q.Args))
+		operand := r.fixed.Operand(tuple, i)
+		value, ok := column.OperandValue(operand, q.Args)
 		if ok {
 			folded, ok = column.AppendEqualityKey(ctx, q.Primary, folded, value)
 		}
-		if !ok || !column.Distinguishes() && p.readsClock(value) {
+		if !ok {
 			return g, text, false
 		}
 		// "IS NULL" and "= NULL" are different questions.

@@ -44,7 +44,7 @@ func (p *plan) asLookup() *lookup {
 			parts = append(parts, strings.Join(c.SQL.Parts, "\x00?"))
 			l.question.params = append(l.question.params, c.SQL.Params...)
 			continue
-		case isList && l.list >= 0:
+		case c.Verbatim, isList && l.list >= 0:
 			return nil
 		case isList:
 			l.list = i
@@ -134,7 +134,7 @@ func (r *run) askLookup(ctx context.Context) (err error) {
 	}
 	prefix := append(make([]byte, 0, 128), r.asked[:]...)
 	for tuple := range p.fixed.Count {
-		g, text, ok := p.guardOf(ctx, r.query, tuple, prefix)
+		g, text, ok := r.guardOf(ctx, tuple, prefix)
 		if !ok {
 			return reason.Argument
 		}

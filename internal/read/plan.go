@@ -23,7 +23,6 @@ type plan struct {
 	bypass *reason.Reason
 	table  *table
 
-	sql     string
 	parsed  *sqltext.Statement
 	dialect sqltext.Dialect
 	index   declare.Index
@@ -31,9 +30,11 @@ type plan struct {
 	indexLabel string
 	guards     guard.Index
 	// fixed is how the query fixes the values of the index.
-	fixed     catalog.Fixed
-	claim     Claim
-	shapeHash uint64
+	fixed catalog.Fixed
+	// timeParams lists the arguments that the server may read as times.
+	timeParams []int
+	claim      Claim
+	shapeHash  uint64
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
 	exact  question
 	lookup *lookup
@@ -53,12 +54,17 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 	if why := whyNotAllowed(t.declared, q); why != nil {
 		return &plan{table: t, bypass: why}
 	}
+	readsClock, timeParams := q.ReadsClock(t.declared.Catalog.TypeOf)
+	if readsClock {
+		return &plan{table: t, bypass: reason.Volatile}
+	}
 	index, fixed, why := chooseIndex(t.declared, q.Where)
 	if why != nil {
 		return &plan{table: t, bypass: why}
 	}
 	p := &plan{
-		table: t, sql: text.SQL, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
+		table: t, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
+		timeParams: timeParams,
 		indexLabel: strings.Join(catalog.Names(index.Columns), ","),
 		guards:     guard.NewIndex(index.Name),
 		shapeHash:  xxh3.HashString(t.rowName + " " + text.Parsed.Shape),
@@ -67,7 +73,7 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 			Client: t.client, Local: t.declared.Policy.Local,
 		},
 	}
-	p.exact = question{digest: p.digest("exact", p.sql), params: p.otherParams()}
+	p.exact = question{digest: p.digest("exact", text.SQL), params: p.otherParams()}
 	p.lookup = p.asLookup()
 	p.columns = p.selectList()
 	return p

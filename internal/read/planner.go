@@ -106,10 +106,14 @@ func (r *Reader) choose(ctx context.Context, s *Statement, cat *catalog.Catalog,
 		return &plan{bypass: reason.Undeclared}
 	}
 	t := r.tableOf(declared, &cat.Session)
+	if cat.Overrides(s.Text.Parsed.Builtins) {
+		return &plan{table: t, bypass: reason.Volatile}
+	}
 	if last == nil {
 		return compile(cat.Dialect, t, s.Text)
 	}
-	if last.plan.table != nil {
+	// A bypass may be that catalog's doing, and is quick to find again.
+	if last.plan.bypass == nil {
 		r.planner.plans.Set(planKey{s, last.plan.table}, last.plan)
 	}
 	p, known := r.planner.plans.GetIfPresent(planKey{s, t})

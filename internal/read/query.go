@@ -155,7 +155,7 @@ func (q *Query) subject() (*monitor.Tally, monitor.Event) {
 	p := q.plan
 	if p == nil {
 		// A query that bypasses for now still counts for the table that it last read.
-		last := q.Statement.last.Load()
+		last := q.Statement.bare.last.Load()
 		if last == nil || last.plan.table == nil {
 			return q.Statement.tally, monitor.Event{Table: q.Statement.tally.Table()}
 		}

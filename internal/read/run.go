@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -16,6 +17,8 @@ type run struct {
 	query  *Query
 	plan   *plan
 	grant  Grant
+	// fixed is the plan's, with the elements of this query's arrays.
+	fixed *catalog.Fixed
 
 	// batch holds the entries that are being read, and asked is their question without the index's values.
 	batch *guard.Batch
@@ -39,7 +42,7 @@ var errNeedsExact = errors.New("the read needs an exact entry")
 
 // Read sets the Outcome of a query, whose Statement must have no Never.
 func (r *Reader) Read(ctx context.Context, q *Query) {
-	p := r.planOf(ctx, q.Statement, q.Catalog)
+	p := r.planOf(ctx, q.Statement.bare, q.Catalog)
 	if p.table != nil {
 		q.plan = p
 	}
@@ -80,6 +83,28 @@ func (r *run) admit(ctx context.Context) error {
 		return reason.Unrecognised
 	}
 	r.grant = grant
+	return r.readArguments()
+}
+
+// readArguments finds the values that the query fixes, unless an argument rules caching out.
+func (r *run) readArguments() error {
+	for _, param := range r.plan.timeParams {
+		if saysNow(r.query.Args[param]) {
+			return reason.Volatile
+		}
+	}
+	r.fixed = &r.plan.fixed
+	if !r.fixed.HasArrays() {
+		return nil
+	}
+	opened, ok := r.fixed.WithArrays(r.query.Args, MaxValues)
+	switch {
+	case opened.Count > MaxValues:
+		return reason.LongList
+	case !ok:
+		return reason.Argument
+	}
+	r.fixed = &opened
 	return nil
 }
 

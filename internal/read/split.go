@@ -20,7 +20,7 @@ func (r *run) loadValues(ctx context.Context, slots []int) ([]string, error) {
 	if cut {
 		b.Text(" LIMIT ").Arg(most + 1)
 	}
-	values, err := r.queryPrimary(ctx, b.SQL(), b.Args)
+	values, err := r.queryPrimary(ctx, r.query.Statement.Text.comments.Restore(b.SQL()), b.Args)
 	if err != nil {
 		return nil, reason.Refused // the caller's own text gets the caller's own error
 	}

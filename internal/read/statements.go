@@ -33,6 +33,10 @@ type Text struct {
 	SQL    string
 	Parsed *sqltext.Statement
 
+	// bare is set if the text has comments, and is the same without them. Only that one
+	// is remembered, as comments may change with each request.
+	bare     *Text
+	comments sqltext.Comments
 	// statements holds one for each model that the text has been run through.
 	statements atomic.Pointer[[]*Statement]
 }
@@ -45,7 +49,9 @@ type Statement struct {
 
 	model *schema.Schema
 	tally *monitor.Tally
-	last  atomic.Pointer[choice]
+	// bare is the Statement of the text without comments, which holds the plan. It may be this one.
+	bare *Statement
+	last atomic.Pointer[choice]
 }
 
 // NewStatements returns an empty Statements.
@@ -67,6 +73,22 @@ func (ss *Statements) Parse(sql string) *sqltext.Statement { return ss.Text(sql)
 
 // Text returns the Text of sql.
 func (ss *Statements) Text(sql string) *Text {
+	if t, known := ss.texts.GetIfPresent(sql); known {
+		return t
+	}
+	bareSQL, comments := sqltext.SplitComments(ss.dialect, sql)
+	bare := ss.remembered(bareSQL)
+	if bareSQL == sql {
+		return bare
+	}
+	t := &Text{SQL: sql, Parsed: bare.Parsed, bare: bare, comments: comments}
+	if t.Parsed.Write != nil {
+		t.Parsed = sqltext.Parse(ss.dialect, sql) // a write is sent from pieces of its text
+	}
+	return t
+}
+
+func (ss *Statements) remembered(sql string) *Text {
 	t, ok := ss.texts.GetIfPresent(sql)
 	if !ok {
 		t = &Text{SQL: strings.Clone(sql)}
@@ -78,6 +100,10 @@ func (ss *Statements) Text(sql string) *Text {
 
 // Through returns the Statement of a text that reads the rows of a model, which may be nil.
 func (ss *Statements) Through(t *Text, model *schema.Schema) *Statement {
+	if t.bare != nil {
+		bare := ss.Through(t.bare, model)
+		return &Statement{Text: t, Never: bare.Never, model: model, tally: bare.tally, bare: bare}
+	}
 	var known []*Statement
 	if list := t.statements.Load(); list != nil {
 		known = *list
@@ -102,6 +128,7 @@ var declines = map[sqltext.Decline]*reason.Reason{
 
 func (ss *Statements) newStatement(t *Text, model *schema.Schema) *Statement {
 	s := &Statement{Text: t, model: model}
+	s.bare = s
 	q := t.Parsed.Select
 	switch {
 	case q == nil:

@@ -53,16 +53,26 @@ func (v *Verifier) Offer(ctx context.Context, r *Reader, hit *Query) {
 	// The caller may change what its arguments point to.
 	q.Args = make([]any, len(hit.Args))
 	for i, arg := range hit.Args {
-		value, _ := catalog.DriverValue(arg)
-		if b, ok := value.([]byte); ok {
-			value = bytes.Clone(b)
-		}
-		q.Args[i] = value
+		q.Args[i] = copyOf(arg)
 	}
 	select {
 	case v.samples <- sample{context.WithoutCancel(ctx), r, &q}:
 	default:
 	}
+}
+
+func copyOf(arg any) any {
+	if elements, ok := catalog.SliceValues(arg); ok {
+		for i, element := range elements {
+			elements[i] = copyOf(element)
+		}
+		return elements
+	}
+	value, _ := catalog.DriverValue(arg)
+	if b, ok := value.([]byte); ok {
+		return bytes.Clone(b)
+	}
+	return value
 }
 
 // Run verifies hits until ctx ends.

@@ -98,9 +98,6 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 	for _, item := range slices.Concat(list.split(","), rest.split(",")) {
 		q.addExpression(l, item)
 	}
-	if l.guessesTimes && slices.ContainsFunc(q.expressions, func(e expression) bool { return e.saysNow }) {
-		q.Decline = Volatile
-	}
 	q.Plain = q.readList(s, list) && q.readTail(s, rest)
 	return q
 }
