@@ -198,6 +198,7 @@ func (c *Catalog) addColumn(t *Table, values [5]string, definition string) {
 		Name:          values[0],
 		Derived:       generated || strings.Contains(traits, "on update"),
 		AutoIncrement: strings.HasPrefix(traits, "auto_increment"),
+		typeName:      strings.ToLower(values[1]),
 		equality:      servers[c.Server].equality(values[1], collation, definition),
 		session:       c.base,
 	}

@@ -6,6 +6,7 @@ import (
 	bin "encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"math"
 	"reflect"
 	"strconv"
 	"strings"
@@ -27,9 +28,7 @@ func DriverValue(arg any) (driver.Value, bool) {
 		if value.CanUint() && int64(value.Uint()) < 0 {
 			return value.Uint(), true
 		}
-		// pgx sends what String returns, and other drivers the string itself.
-		stringer, ok := arg.(fmt.Stringer)
-		if ok && value.Kind() == reflect.String && stringer.String() != value.String() {
+		if driversDiffer(arg, value) {
 			return nil, false
 		}
 	}
@@ -43,6 +42,35 @@ func DriverValue(arg any) (driver.Value, bool) {
 		}
 	}
 	return value, err == nil
+}
+
+// driversDiffer reports whether a driver may send something other than the value that arg is or points to.
+func driversDiffer(arg any, value reflect.Value) bool {
+	const exactFloat32 = 1 << 24
+	stringer, isStringer := arg.(fmt.Stringer)
+	switch {
+	case value.Kind() == reflect.Slice:
+		// pgx sends net.IP and json.RawMessage as text, and other drivers their bytes.
+		return value.NumMethod() > 0
+	case value.Kind() == reflect.Float32:
+		return math.Abs(value.Float()) > exactFloat32 // as text, it is rounded
+	case !isStringer:
+		return false
+	case value.Kind() == reflect.String:
+		// pgx may send what String returns.
+		return stringer.String() != value.String()
+	case value.CanInt(), value.CanUint():
+		// A name in place of a number is an error, but another number is not.
+		n, err := strconv.ParseInt(strings.TrimSpace(stringer.String()), 10, 64)
+		return err == nil && !reflect.ValueOf(n).Convert(value.Type()).Equal(value)
+	}
+	return false
+}
+
+// wholeNumber returns f as an integer, if no other integer is equal to it as a float.
+func wholeNumber(f float64) (int64, bool) {
+	const exactFloat64 = 1 << 53
+	return int64(f), f == math.Trunc(f) && math.Abs(f) < exactFloat64
 }
 
 // AppendEqualityKey appends a form of value that is the same for all values that the column
@@ -62,6 +90,9 @@ func (c *Column) AppendEqualityKey(ctx context.Context, q Querier, dst []byte, v
 		return appendInt(dst, v), numbers
 	case uint64:
 		return bin.BigEndian.AppendUint64(append(dst, 2), v), numbers
+	case float64:
+		n, whole := wholeNumber(v)
+		return appendInt(dst, n), whole && c.equality == integer
 	case bool:
 		if v {
 			return appendInt(dst, 1), numbers || c.equality == boolean
@@ -76,6 +107,10 @@ func (c *Column) AppendEqualityKey(ctx context.Context, q Querier, dst []byte, v
 		}
 		return c.foldText(ctx, q, dst, v)
 	case []byte:
+		// Without the column's type to go by, pgx sends bytes in hex, which a text column keeps as it is.
+		if c.session.traits().hexText && (c.equality == exact || c.equality == caseless) {
+			return dst, false
+		}
 		return c.foldText(ctx, q, dst, string(v))
 	}
 	return dst, false
@@ -117,6 +152,10 @@ func (c *Column) Canonical(value driver.Value) driver.Value {
 			if n, err := strconv.ParseInt(v, 10, 64); err == nil {
 				return n
 			}
+		}
+	case float64:
+		if n, whole := wholeNumber(v); whole && c.equality == integer {
+			return n
 		}
 	case bool:
 		if c.session.traits().booleans {

@@ -174,3 +174,11 @@ func (c *Column) OperandValue(operand *sqltext.Operand, args []any) (driver.Valu
 	_, isText := value.(string)
 	return value, isText
 }
+
+// TypeOf returns the name of a column's type in lower case, if there is such a column.
+func (t *Table) TypeOf(column string) (string, bool) {
+	if c := t.Column(column); c != nil {
+		return c.typeName, true
+	}
+	return "", false
+}

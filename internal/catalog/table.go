@@ -57,6 +57,7 @@ type Column struct {
 	Derived       bool
 	AutoIncrement bool
 
+	typeName string
 	equality equality
 	session  *Session
 	weights  *weights

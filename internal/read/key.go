@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql/driver"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
 	"math"
 	"reflect"
@@ -69,7 +68,7 @@ func appendArgument(dst []byte, arg any) (_ []byte, ok bool) {
 	dst = appendValue(dst, value)
 	switch arg.(type) {
 	case time.Time, *time.Time, driver.Valuer:
-	case fmt.Stringer, json.Marshaler, float32, *float32:
+	case fmt.Stringer, float32, *float32:
 		// Drivers may send these differently from an equal value of a plain type.
 		dst = append(append(dst, reflect.TypeOf(arg).String()...), 0)
 	}

@@ -106,7 +106,7 @@ func (r *Reader) choose(ctx context.Context, s *Statement, cat *catalog.Catalog,
 		return &plan{bypass: reason.Undeclared}
 	}
 	t := r.tableOf(declared, &cat.Session)
-	if cat.Overrides(s.Text.Parsed.Builtins) {
+	if cat.Redefines(s.Text.Parsed) {
 		return &plan{table: t, bypass: reason.Volatile}
 	}
 	if last == nil {

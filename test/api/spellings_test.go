@@ -56,7 +56,9 @@ func TestCastsListsAndIndexHintsHit(t *testing.T) {
 			postsWhere("id = ? OR id = ?", 1, 2),
 			postsWhere("(slug = ? OR slug IN ?) AND views > 0", "p1", []string{"p2", "p3"}),
 			postsWhere("slug = ? OR slug IS NULL", "p2"),
-			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB { return db.Where("id = 3").Or("id = ?", 2).Find(p) }),
+			somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+				return db.Where("id = 3").Or("id = ?", 2).Order("id").Find(p)
+			}),
 			postsWhere("id = ?", 2.0),
 		}
 		switch {
