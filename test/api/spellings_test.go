@@ -171,7 +171,8 @@ func TestTheUsersFunctionsBypassWhateverTheirNames(t *testing.T) {
 		calls := []string{"total", "first", "sum "}
 		switch d.Kind {
 		case testenv.Postgres:
-			definition = "CREATE FUNCTION %s(n bigint) RETURNS bigint STABLE LANGUAGE sql AS 'SELECT count(*) FROM posts'"
+			definition = "CREATE FUNCTION %s(n bigint) RETURNS bigint STABLE LANGUAGE sql " +
+				"AS 'SELECT count(*) FROM posts'"
 			calls = []string{"total", "first", "filter", "date", "length"}
 		case testenv.MariaDB:
 			calls = append(calls, "bin_to_uuid") // only MySQL has it
@@ -245,9 +246,10 @@ func TestColumnsNamedLikeWritesExpireNothing(t *testing.T) {
 func TestCommentsReachTheDatabaseAndStayOutOfTheKey(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
+		const head = "/*FORCE_MASTER %[1]d*/ SELECT /*+ hint%[1]d */ "
 		for _, form := range []string{
-			"/*FORCE_MASTER %[1]d*/ SELECT /*+ hint%[1]d */ * FROM posts WHERE /* in %[1]d */ id IN (?, 1) -- end %[1]d",
-			"/*FORCE_MASTER %[1]d*/ SELECT /*+ hint%[1]d */ max(id) FROM posts /* in %[1]d */ WHERE id = ? -- end %[1]d",
+			head + "* FROM posts WHERE /* in %[1]d */ id IN (?, 1) -- end %[1]d",
+			head + "max(id) FROM posts /* in %[1]d */ WHERE id = ? -- end %[1]d",
 		} {
 			a.Wire.Queries()
 			a.Same(rawRows(fmt.Sprintf(form, 1), 2))
@@ -258,7 +260,8 @@ func TestCommentsReachTheDatabaseAndStayOutOfTheKey(t *testing.T) {
 		a.Hit(rawRows("SELECT max(id) FROM posts WHERE id = ?", 2))
 
 		// A comment may be a part of a column's name.
-		a.Warm(rawRows("SELECT max(/*a*/id) FROM posts WHERE id = 1"), rawRows("SELECT max(/*b*/id) FROM posts WHERE id = 1"))
+		a.Warm(rawRows("SELECT max(/*a*/id) FROM posts WHERE id = 1"))
+		a.Warm(rawRows("SELECT max(/*b*/id) FROM posts WHERE id = 1"))
 
 		a.Warm(post(1), post(3))
 		for _, comment := range []string{"/* first */", "/* second */"} {
