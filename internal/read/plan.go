@@ -23,6 +23,8 @@ type plan struct {
 	bypass *reason.Reason
 	table  *table
 
+	// sql is the text without its comments.
+	sql     string
 	parsed  *sqltext.Statement
 	dialect sqltext.Dialect
 	index   declare.Index
@@ -63,7 +65,7 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 		return &plan{table: t, bypass: why}
 	}
 	p := &plan{
-		table: t, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
+		table: t, sql: text.SQL, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
 		timeParams: timeParams,
 		indexLabel: strings.Join(catalog.Names(index.Columns), ","),
 		guards:     guard.NewIndex(index.Name),
