@@ -217,6 +217,9 @@ func (c *Catalog) Overrides(builtins []string) bool {
 // Redefines reports whether a query that looks deterministic may not be: it has
 // Builtins that are overridden, or may use an operator or cast of the user's that is not immutable.
 func (c *Catalog) Redefines(s *sqltext.Statement) bool {
+	if c.contents == nil {
+		return false // it has only a Session
+	}
 	return c.Overrides(s.Builtins) || slices.ContainsFunc(c.functions.indirect, func(f *function) bool {
 		return f.overrides && mentions(textOf(s), f.mention)
 	})
