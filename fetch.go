@@ -70,12 +70,12 @@ func (c *Cache) fetch(db *gorm.DB, call *fetch.Call, asked options) error {
 		return call.Bypass(ctx, c.monitor, why)
 	}
 	// dbresolver is asked through the statement, which other goroutines may share.
-	if len(db.Plugins) > 1 {
+	if c.resolver.InUse(db) {
 		db = db.Session(&gorm.Session{Initialized: true})
 	}
-	at, why := c.readable(ctx, db, sqltext.Name{}, call.Began)
+	at, why := c.enter(db, sqltext.Name{}, call.Began)
 	if why != nil {
 		return call.Bypass(ctx, c.monitor, why)
 	}
-	return at.reads.fetcher.Fetch(ctx, call, at.reads.keys.value(&at.catalog.Session, call))
+	return at.database.Fetcher.Fetch(ctx, call, at.database.Keys.(keys).value(&at.catalog.Session, call))
 }

@@ -105,3 +105,14 @@ func (c *Cache) resolverFor(ctx context.Context, d *declare.Declared) declare.Re
 		return w.Database.Resolve(ctx, cat, name)
 	}
 }
+
+// watchDeclarations logs what is declared but never comes to exist.
+func (c *Cache) watchDeclarations() {
+	main := c.databases.Main()
+	current := c.resolverFor
+	if main.Catalogs.Latest().Transient {
+		// Another connection would open another in-memory database.
+		current = func(context.Context, *declare.Declared) declare.Resolver { return main.ResolveKnown }
+	}
+	c.reads.config.Declarations.Watch(c.tasks, main.ResolveKnown, current)
+}

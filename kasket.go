@@ -12,15 +12,16 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/database"
+	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/rowset"
-	"github.com/kasket-go/kasket/internal/source"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
+	"github.com/kasket-go/kasket/internal/txn"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/memstore"
 )
@@ -31,7 +32,8 @@ const (
 	defaultTimeout           = 250 * time.Millisecond
 )
 
-// Config configures a [Cache]. The zero value is right for any deployment.
+// Config configures a [Cache]. The zero value suits a single process. It is
+// safe for several too, but they need a shared Store to gain much.
 type Config struct {
 	// Store holds the cached rows. The default is 256 MiB in this process. With
 	// several processes a shared store caches far more; they take about 10
@@ -67,8 +69,9 @@ type Config struct {
 	SingleProcess bool
 
 	// SearchPath is for PostgreSQL pools whose connections get their search path
-	// from the context, as with pgx's OptionResetSession. It returns the path
-	// that the application sets for ctx, or "" for the default.
+	// from the context, as with pgx's OptionResetSession. It returns the path that
+	// the hook sets for ctx, or "" if the hook leaves or restores the default one.
+	// Without it, tables that may differ between callers are not cached.
 	SearchPath func(ctx context.Context) string
 
 	// VerifyRate is the share of hits, from 0 to 1, that are compared with the
@@ -113,16 +116,17 @@ type Cache struct {
 	// running is set from db.Use to Close. Writes are followed after Close too.
 	running atomic.Bool
 	// root is the handle for the cache's own work.
-	root     *gorm.DB
-	resolver atomic.Pointer[callback]
-	sources  source.Config
+	root  *gorm.DB
+	tasks *tasks.Group
 	// ownStore is the in-process store, if the Cache made it.
 	ownStore *memstore.Store
 
-	databases
-	reads   readSide
-	player  *rowset.Player
-	monitor *monitor.Monitor
+	monitor   *monitor.Monitor
+	databases *database.Registry
+	reads     readSide
+	writes    *txn.Host
+	adopter   gormx.Adopter
+	resolver  gormx.Resolver
 }
 
 // Plugin returns a cache for the given models, to be passed to db.Use, which
@@ -147,10 +151,10 @@ func (c *Cache) Initialize(db *gorm.DB) error {
 			return errors.New("kasket: a Cache serves one *gorm.DB; call Plugin again for another")
 		}
 		// dbresolver opens its sources and replicas with a copy of the configuration.
-		c.wrapPools(db)
+		c.adopter.WrapPools(db)
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), source.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), database.Patience)
 	defer cancel()
 	if err := c.start(ctx, db); err != nil {
 		c.stop()
@@ -162,67 +166,79 @@ func (c *Cache) Initialize(db *gorm.DB) error {
 	return nil
 }
 
-var servers = map[string]sqltext.Server{"postgres": sqltext.Postgres, "mysql": sqltext.MySQL, "sqlite": sqltext.SQLite, "sqlite3": sqltext.SQLite}
+var servers = map[string]sqltext.Server{
+	"postgres": sqltext.Postgres, "mysql": sqltext.MySQL, "sqlite": sqltext.SQLite, "sqlite3": sqltext.SQLite,
+}
 
 func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
-	if err := c.config.validate(); err != nil {
+	if err := cmp.Or(c.config.validate(), gormx.CheckPlugins(db)); err != nil {
 		return err
 	}
 	server, ok := servers[db.Name()]
 	if !ok {
 		return fmt.Errorf("the %s dialect is not supported; PostgreSQL, MySQL, MariaDB and SQLite are", db.Name())
 	}
+	if _, inTransaction := gormx.Base(db.Statement.ConnPool).(gorm.TxCommitter); inTransaction {
+		return errors.New("db.Use needs a connection pool, not a transaction")
+	}
 	c.root = db.Session(&gorm.Session{NewDB: true, Context: context.Background()})
 	c.root.Plugins = nil // any later db.Use writes to the map
+	c.tasks = tasks.New()
 	c.monitor.LogTo(func(message string) { db.Logger.Warn(context.Background(), "kasket: %s", message) })
-	c.player = rowset.NewPlayer()
-	if err := c.openReads(db, c.player); err != nil {
+	player := rowset.NewPlayer()
+	if err := c.openReads(db, player); err != nil {
 		return err
-	}
-	if checker, ok := c.config.Store.(store.Checker); ok {
-		if err := checker.Check(ctx); err != nil {
-			return fmt.Errorf("Config.Store: %w", err)
-		}
-	}
-	c.sources = source.Config{
-		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess, Strict: c.config.Strict,
-		Tasks: tasks.New(), Report: c.monitor.Failed, Warn: func(message string) { c.monitor.Warn(message, message) },
 	}
 	if err := c.openStores(ctx); err != nil {
 		return err
 	}
-	if err := c.attachMain(ctx, db); err != nil {
+	databases, err := database.NewRegistry(ctx, &database.Config{
+		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess,
+		WriteThrough: c.config.WriteThrough, SearchPath: c.config.SearchPath,
+		Tasks: c.tasks, Monitor: c.monitor, Reads: c.reads.config, Spell: c.reads.spell,
+		Keys: func(driver string) read.Keys { return keys{config: c.reads.config, driver: driver} },
+	}, gormx.Base(db.ConnPool))
+	if err != nil {
 		return err
 	}
-	c.reads.statements = read.NewStatements(c.reads.config, c.main.Catalog().Dialect)
-	return c.install(db)
+	c.databases = databases
+	c.reads.statements = read.NewStatements(c.reads.config, databases.Main().Catalogs.Latest().Dialect)
+	return c.install(db, player)
 }
 
 func (c *Cache) openStores(ctx context.Context) error {
-	local, inProcess := c.config.Store, store.TraitsOf(c.config.Store).InProcess
-	if !inProcess {
+	given := c.config.Store
+	if checker, ok := given.(store.Checker); ok {
+		if err := checker.Check(ctx); err != nil {
+			return fmt.Errorf("Config.Store: %w", err)
+		}
+	}
+	local, isShared := given, given != nil && !store.TraitsOf(given).InProcess
+	if given == nil || isShared {
 		c.ownStore = memstore.New(memstore.Options{})
 		local = c.ownStore
 	}
-	c.sources.Local = guard.NewClient(local, c.config.Timeout)
-	if c.sources.Shared = c.sources.Local; !inProcess && c.config.Store != nil {
-		c.sources.Shared = guard.NewClient(c.config.Store, c.config.Timeout)
+	stores := &c.reads.config.Stores
+	stores.Local = guard.NewClient(local, c.config.Timeout)
+	stores.Shared = stores.Local
+	if isShared {
+		stores.Shared = guard.NewClient(given, c.config.Timeout)
+		stores.Shared.OnSkip = c.monitor.StoreSkipped
 	}
-	c.reads.config.Stores = guard.Stores{Shared: c.sources.Shared, Local: c.sources.Local}
-	_, err := c.sources.Local.Do(ctx, nil) // learns its ID
+	_, err := stores.Local.Do(ctx, nil) // learns its ID
 	return err
 }
 
 func (c *Cache) startBackground(ctx context.Context) {
 	if c.config.VerifyRate > 0 {
-		c.sources.Tasks.Go(c.reads.verifier.Run)
+		c.tasks.Go(c.reads.verifier.Run)
 	}
-	c.sources.Tasks.Go(c.watchDeclarations)
+	c.watchDeclarations()
 	for _, l := range c.reads.loaders {
-		if c.main.Catalog().Transient {
+		if c.databases.Main().Catalogs.Latest().Transient {
 			l.Step(ctx) // another connection would open another in-memory database
 		} else {
-			c.sources.Tasks.Go(l.Run)
+			c.tasks.Go(l.Run)
 		}
 	}
 }
@@ -241,16 +257,13 @@ func (c *Cache) Close() error {
 }
 
 func (c *Cache) stop() {
-	if c.sources.Tasks != nil {
-		c.sources.Tasks.Close()
+	if c.tasks != nil {
+		c.tasks.Close()
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), 2*control.ViewTTL)
-	defer cancel()
-	for _, d := range c.all() {
-		// At worst the next process waits a little before it caches.
-		if began, err := clock.Now(), d.Close(ctx); err != nil {
-			c.monitor.Failed(ctx, "", began, err)
-		}
+	if c.databases != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), 2*control.ViewTTL)
+		defer cancel()
+		c.databases.Close(ctx)
 	}
 	if c.ownStore != nil {
 		_ = c.ownStore.Close() // never fails

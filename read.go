@@ -2,10 +2,13 @@ package kasket
 
 import (
 	"context"
+	"database/sql"
 
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/database"
 	"github.com/kasket-go/kasket/internal/fetch"
 	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/read"
@@ -78,41 +81,48 @@ func (r *readSide) whyNot(asked options) *reason.Reason {
 	return nil
 }
 
-// readDatabase is all that the read side needs of one database.
-type readDatabase interface {
-	read.Database
-	warm.Database
-}
-
-// databaseReads is the read side of one database.
-type databaseReads struct {
-	database readDatabase
-	keys     keys
-	reader   *read.Reader
-	fetcher  *fetch.Fetcher
-	warmer   *warm.Warmer
-}
-
-// of returns the read side of a database. The driver is the result of read.SampleDriver.
-func (r *readSide) of(database readDatabase, driver string) *databaseReads {
-	k := keys{config: r.config, driver: driver}
-	reader := read.NewReader(r.config, database, k)
-	return &databaseReads{
-		database: database, keys: k, reader: reader, fetcher: fetch.NewFetcher(r.config, database),
-		warmer: &warm.Warmer{Config: r.config, Database: database, Reader: reader, Spell: r.spell},
-	}
-}
-
 // access is where a read may use the cache.
 type access struct {
-	reads   *databaseReads
-	catalog *catalog.Catalog
-	primary gorm.ConnPool
+	database *database.Database
+	catalog  *catalog.Catalog
+	primary  gorm.ConnPool
+}
+
+// enter returns where a handle's read of a table may use the cache, or why it may not. Fetch names no table.
+func (c *Cache) enter(db *gorm.DB, table sqltext.Name, began clock.Instant) (access, *reason.Reason) {
+	at, why := c.locate(db)
+	if why == nil {
+		at.catalog, _, why = at.database.Enter(db.Statement.Context, table, began)
+	}
+	return at, why
+}
+
+// locate returns the database and the primary pool of a handle.
+func (c *Cache) locate(db *gorm.DB) (access, *reason.Reason) {
+	switch gormx.Base(db.Statement.ConnPool).(type) {
+	case gorm.TxCommitter:
+		return access{}, reason.Transaction
+	case *sql.Conn:
+		return access{}, reason.Connection
+	}
+	if !c.running.Load() {
+		return access{}, reason.Closed
+	}
+	pool := c.resolver.Primary(db)
+	d := c.databases.ForRead(db.Statement.Context, gormx.Base(pool))
+	if d == nil {
+		return access{}, reason.Unavailable
+	}
+	return access{database: d, primary: gormx.Unwatched(pool)}, nil
 }
 
 // serve reports whether it has answered a read, which otherwise goes to the database.
 func (c *Cache) serve(db *gorm.DB, s *read.Statement, args []any, how gormx.Delivery) (answered bool) {
 	ctx, asked := db.Statement.Context, optionsOf(db)
+	if !s.Text.Parsed.IsInert() {
+		onWrite(db)
+		return false
+	}
 	q := read.Begin(s, args)
 	defer q.Release()
 	at := c.consult(db, q, asked, how)
@@ -127,10 +137,10 @@ func (c *Cache) serve(db *gorm.DB, s *read.Statement, args []any, how gormx.Deli
 	}
 	if out.State == read.Hit {
 		db.Statement.SQL.WriteString(hitComment)
-		c.reads.verifier.Offer(ctx, at.reader, q)
+		c.reads.verifier.Offer(ctx, at.Reader, q)
 	}
 	if at != nil {
-		asked.recorder.Record(at.fetcher, out)
+		asked.recorder.Record(at.Fetcher, out)
 	} else {
 		asked.recorder.Spoil(out.Reason)
 	}
@@ -139,7 +149,7 @@ func (c *Cache) serve(db *gorm.DB, s *read.Statement, args []any, how gormx.Deli
 }
 
 // consult gives the query its outcome. It returns nil if that was settled without a database.
-func (c *Cache) consult(db *gorm.DB, q *read.Query, asked options, how gormx.Delivery) *databaseReads {
+func (c *Cache) consult(db *gorm.DB, q *read.Query, asked options, how gormx.Delivery) *database.Database {
 	ctx, s := db.Statement.Context, q.Statement
 	why := c.reads.whyNot(asked)
 	if why == nil {
@@ -150,7 +160,7 @@ func (c *Cache) consult(db *gorm.DB, q *read.Query, asked options, how gormx.Del
 	}
 	var at access
 	if why == nil {
-		at, why = c.readable(ctx, db, s.Text.Parsed.Select.Table, q.Began)
+		at, why = c.enter(db, s.Text.Parsed.Select.Table, q.Began)
 	}
 	if why != nil {
 		q.Decline(why)
@@ -161,7 +171,7 @@ func (c *Cache) consult(db *gorm.DB, q *read.Query, asked options, how gormx.Del
 	q.Describe = how.SeesColumnTypes()
 	q.Depend = asked.recorder != nil
 	// Without a model GORM goes by the driver's column types, which SQLite takes from the first row.
-	q.Exact = at.catalog.Server == sqltext.SQLite && (how.RowChain || db.Statement.Schema == nil)
-	at.reads.reader.Read(ctx, q)
-	return at.reads
+	q.Exact = at.catalog.Dialect.Server == sqltext.SQLite && (how.RowChain || db.Statement.Schema == nil)
+	at.database.Reader.Read(ctx, q)
+	return at.database
 }

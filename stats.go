@@ -3,7 +3,7 @@ package kasket
 import (
 	"time"
 
-	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/store"
 )
 
@@ -50,12 +50,15 @@ func (c *Cache) Stats() Stats {
 
 // removed returns how many of a table's entries the in-process store has dropped.
 func (c *Cache) removed(table string) (evictions, expirations int64) {
-	if table == Computed {
-		table = monitor.ComputedRow
+	if c.databases == nil {
+		return 0, 0
 	}
-	for _, d := range c.all() {
+	if table == Computed {
+		table = control.ComputedRow
+	}
+	for _, d := range c.databases.All() {
 		if counter, ok := c.reads.config.Stores.Local.Store.(store.RemovalCounter); ok {
-			evicted, expired := counter.Removed(string(d.reads.database.Space(table)))
+			evicted, expired := counter.Removed(string(d.Space(table)))
 			evictions += evicted
 			expirations += expired
 		}

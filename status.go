@@ -7,12 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"gorm.io/gorm"
-
-	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
-	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/warm"
 	"github.com/kasket-go/kasket/store"
 )
@@ -53,27 +49,29 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 	if !c.running.Load() {
 		return Status{}, ErrNotInUse
 	}
-	status := Status{Nodes: c.nodes(ctx, c.sources.Shared), Alone: true}
-	for _, d := range c.all() {
-		err := d.With(ctx, nil, func(conn gorm.ConnPool) error { return d.Control.Poll(ctx, conn, clock.Now()) })
-		if err != nil {
+	status := Status{Nodes: c.nodes(ctx, c.reads.config.Stores.Shared), Alone: true}
+	listed := map[string]bool{}
+	for _, d := range c.databases.All() {
+		if err := d.PollNow(ctx); err != nil {
 			return status, fmt.Errorf("kasket: %w", err)
 		}
-		view := d.Control.View()
-		status.Paused, status.Alone = status.Paused || view.Paused, status.Alone && view.Alone
-		for name, row := range view.Tables {
-			if slices.ContainsFunc(status.Tables, func(t TableStatus) bool { return d != c.main && t.Name == monitor.DisplayName(name) }) {
-				continue
+		view := d.Member.View()
+		status.Paused = status.Paused || view.Paused
+		status.Alone = status.Alone && view.Alone
+		for row := range view.Tables {
+			if name := control.DisplayName(row); !listed[name] {
+				listed[name] = true
+				status.Tables = append(status.Tables, tableStatus(view, row))
 			}
-			status.Tables = append(status.Tables, TableStatus{Name: monitor.DisplayName(name), State: view.State(name), Indexes: row.DescribeIndexes()})
 		}
 	}
+	main := c.databases.Main()
 	for _, d := range c.reads.config.Declarations.Listed() {
-		name := c.main.RowName(d.Name)
-		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, name) })
+		row := main.RowName(d.Name)
+		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, row) })
 		if at < 0 {
 			at = len(status.Tables)
-			status.Tables = append(status.Tables, TableStatus{Name: name, State: c.main.Control.View().State(name)})
+			status.Tables = append(status.Tables, tableStatus(main.Member.View(), row))
 		}
 		if l := slices.IndexFunc(c.reads.loaders, func(l *warm.Loader) bool { return l.Declared == d }); l >= 0 {
 			status.Tables[at].Whole = c.reads.loaders[l].State().String()
@@ -81,6 +79,10 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 	}
 	slices.SortFunc(status.Tables, func(a, b TableStatus) int { return cmp.Compare(a.Name, b.Name) })
 	return status, nil
+}
+
+func tableStatus(view *control.View, row string) TableStatus {
+	return TableStatus{Name: control.DisplayName(row), State: view.State(row), Indexes: view.Row(row).DescribeIndexes()}
 }
 
 func (c *Cache) nodes(ctx context.Context, client *guard.Client) []store.Node {

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/declare"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/read"
+	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/warm"
 )
@@ -80,4 +82,13 @@ func (c *Cache) Reload(ctx context.Context, tables ...string) error {
 		}
 	}
 	return nil
+}
+
+// warmerOf returns the Warmer of the database that has a declared table.
+func (c *Cache) warmerOf(ctx context.Context, declared *declare.Declared) (*warm.Warmer, *reason.Reason) {
+	at, why := c.locate(c.reads.models.Blank(ctx, declared.Schema).Table(declared.Name.String()))
+	if why != nil {
+		return nil, why
+	}
+	return at.database.Warmer, nil
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/control"
-	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
@@ -24,13 +24,15 @@ func dispatch(ctx context.Context, opts options, command string, args []string) 
 		act = (*database).resume
 	case "flush":
 		tables := args
-		act, args = func(d *database, ctx context.Context) (report, error) { return d.flush(ctx, tables) }, nil
+		act = func(d *database, ctx context.Context) (report, error) { return d.flush(ctx, tables) }
+		args = nil
 	case "invalidate":
 		table, columns, err := parseScope(args)
 		if err != nil {
 			return nil, err
 		}
-		act, args = func(d *database, ctx context.Context) (report, error) { return d.invalidate(ctx, table, columns) }, nil
+		act = func(d *database, ctx context.Context) (report, error) { return d.invalidate(ctx, table, columns) }
+		args = nil
 	default:
 		return nil, misuse("unknown command %q", command)
 	}
@@ -87,7 +89,8 @@ func (d *database) status(ctx context.Context) (report, error) {
 	}
 	status := statusReport{Paused: view.Paused, Tables: []tableStatus{}}
 	for name, row := range view.Tables {
-		status.Tables = append(status.Tables, tableStatus{monitor.DisplayName(name), view.State(name), append([]string{}, row.DescribeIndexes()...)})
+		indexes := append([]string{}, row.DescribeIndexes()...) // JSON has [] for none
+		status.Tables = append(status.Tables, tableStatus{control.DisplayName(name), view.State(name), indexes})
 	}
 	slices.SortFunc(status.Tables, func(a, b tableStatus) int { return strings.Compare(a.Name, b.Name) })
 	return status, nil
@@ -98,21 +101,35 @@ func (d *database) flush(ctx context.Context, names []string) (flushReport, erro
 	if err != nil {
 		return flushReport{}, err
 	}
-	var targets []target
 	if len(names) == 0 {
+		flushed := []string{}
 		for row := range view.Tables {
-			targets = append(targets, d.rowTarget(row))
+			flushed = append(flushed, control.DisplayName(row))
 		}
+		return reportFlush(ctx, flushed, d.admin.FlushAll(ctx))
 	}
 	// All names are checked first, so that a typing mistake changes nothing.
+	var (
+		targets []control.Target
+		flushed []string
+	)
 	for _, name := range names {
-		t, err := d.find(ctx, view, name)
+		target, err := d.admin.Find(ctx, view, name)
 		if err != nil {
 			return flushReport{}, err
 		}
-		targets = append(targets, t)
+		targets = append(targets, target)
+		flushed = append(flushed, target.Name)
 	}
-	return d.revoke(ctx, targets)
+	return reportFlush(ctx, flushed, d.admin.Flush(ctx, targets))
+}
+
+func reportFlush(ctx context.Context, flushed []string, err error) (flushReport, error) {
+	if err != nil {
+		return flushReport{}, err
+	}
+	slices.Sort(flushed)
+	return flushReport{Flushed: slices.Compact(flushed)}, awaitApplications(ctx)
 }
 
 func (d *database) invalidate(ctx context.Context, name string, columns []string) (report, error) {
@@ -120,29 +137,35 @@ func (d *database) invalidate(ctx context.Context, name string, columns []string
 	if err != nil {
 		return nil, err
 	}
-	t, err := d.find(ctx, view, name)
+	target, err := d.admin.Find(ctx, view, name)
 	if err != nil {
 		return nil, err
 	}
 	for _, column := range columns {
-		if !t.hasColumn(column) {
-			return nil, fmt.Errorf("table %s has no column %q", t.name, column)
+		if !hasColumn(target.Table, column) {
+			return nil, fmt.Errorf("table %s has no column %q", target.Name, column)
 		}
 	}
-	flushed, err := d.revoke(ctx, []target{t})
+	flushed, err := reportFlush(ctx, []string{target.Name}, d.admin.Flush(ctx, []control.Target{target}))
 	flushed.Note = "The whole table was expired, because this command cannot reach the application's store."
 	return flushed, err
 }
 
+func hasColumn(table *catalog.Table, typed string) bool {
+	name := sqltext.ParseName(typed) // as in posts.id, where Schema is the table
+	if table == nil || name.Schema != "" && !strings.EqualFold(name.Schema, table.Name.Table) {
+		return false
+	}
+	return slices.ContainsFunc(table.Columns, func(c *catalog.Column) bool { return strings.EqualFold(c.Name, name.Table) })
+}
+
 func (d *database) pause(ctx context.Context) (report, error) {
-	if err := d.control.SetPaused(ctx, d.pool, true); err != nil {
+	if err := d.admin.Pause(ctx); err != nil {
 		return nil, err
 	}
-	// Flushing makes writes from outside the application safe until resume.
-	_, err := d.flush(ctx, nil)
-	return pauseReport{Paused: true}, err
+	return pauseReport{Paused: true}, awaitApplications(ctx)
 }
 
 func (d *database) resume(ctx context.Context) (report, error) {
-	return pauseReport{Paused: false}, d.control.SetPaused(ctx, d.pool, false)
+	return pauseReport{Paused: false}, d.admin.Resume(ctx)
 }

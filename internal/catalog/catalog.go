@@ -63,7 +63,7 @@ func Load(ctx context.Context, q Querier, server sqltext.Server) (*Catalog, erro
 		return nil, err
 	}
 	blank := &Catalog{contents: &contents{collations: new(sync.Map), rights: servers[server].readRights(ctx, q)}}
-	blank.Server = server
+	blank.Dialect.Server = server
 	return blank.Anew(ctx, q)
 }
 
@@ -94,7 +94,7 @@ func (c *Catalog) successor(session Session) *Catalog {
 
 // On returns the same tables under the settings of q's own connection.
 func (c *Catalog) On(ctx context.Context, q Querier) (*Catalog, error) {
-	session, _, err := ReadSession(ctx, q, c.Server)
+	session, _, err := ReadSession(ctx, q, c.Dialect.Server)
 	return &Catalog{session, c.contents}, err
 }
 

@@ -63,7 +63,7 @@ func (c *Catalog) describe(ctx context.Context, q Querier, chosen selection) (ma
 	}
 	entries := map[sqltext.Name]*entry{}
 	facts := map[sqltext.Name][]fact{}
-	err := servers[c.Server].describeQuery(chosen).read(ctx, q, func(row []string) {
+	err := servers[c.Dialect.Server].describeQuery(chosen).read(ctx, q, func(row []string) {
 		name := c.nameOf(row[1], row[2])
 		if entries[name] == nil {
 			entries[name] = &entry{watch: new(watch)}
@@ -142,7 +142,7 @@ func (c *Catalog) addFact(t *Table, f fact, definition string) {
 			t.references = append(t.references, reference{c.nameOf(v[0], v[1]), key})
 		}
 	case triggerFact:
-		events, body := servers[c.Server].splitTrigger(c.base.Dialect, v[1], v[3])
+		events, body := servers[c.Dialect.Server].splitTrigger(c.base.Dialect, v[1], v[3])
 		f := &function{what: "trigger " + v[0], source: body, path: []string{t.Name.Schema}, unreadable: body == ""}
 		t.Coarse = t.Coarse || abandonsRow.MatchString(body)
 		t.addHook(hook{events: events, what: f.what, body: f.scanned(c.base.Dialect)}, v[2])
@@ -199,7 +199,7 @@ func (c *Catalog) addColumn(t *Table, values [5]string, definition string) {
 		Derived:       generated || strings.Contains(traits, "on update"),
 		AutoIncrement: strings.HasPrefix(traits, "auto_increment"),
 		typeName:      strings.ToLower(values[1]),
-		equality:      servers[c.Server].equality(values[1], collation, definition),
+		equality:      servers[c.Dialect.Server].equality(values[1], collation, definition),
 		session:       c.base,
 	}
 	if column.equality == weighted {

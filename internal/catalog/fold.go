@@ -186,7 +186,7 @@ func (c *Column) Argument(stored driver.Value) driver.Value {
 // Selector returns the expression by which a writer reads the column of a row called
 // alias. With mayBeGone, it does not cost the transaction if the column has been dropped.
 func (c *Column) Selector(alias string, mayBeGone bool) string {
-	return servers[c.session.Server].selector(c, alias, mayBeGone)
+	return servers[c.session.Dialect.Server].selector(c, alias, mayBeGone)
 }
 
 func appendInt(dst []byte, n int64) []byte {

@@ -81,7 +81,7 @@ type functions struct {
 
 func (c *Catalog) readFunctions(ctx context.Context, q Querier, stamp stamp) (*functions, error) {
 	fs := &functions{stamp: stamp, byName: map[string][]*function{}, byID: map[string][]*function{}}
-	return fs, servers[c.Server].readFunctions(ctx, q, func(f *function) {
+	return fs, servers[c.Dialect.Server].readFunctions(ctx, q, func(f *function) {
 		for i, name := range f.schemas {
 			f.schemas[i] = c.canonical(name)
 		}

@@ -19,9 +19,14 @@ var mysqlTraits = traits{
 	caselessColumns:  true,
 	slowSurvey:       true,
 	connectionsQuery: "SELECT id FROM information_schema.processlist" + mysqlAllRows,
-	// An unknown name, bad syntax or a missing right.
-	rejections:   regexp.MustCompile(`^Error (1054|1064|1142|1143|1146|1176)\b`),
-	rollbacks:    regexp.MustCompile(`^Error (1020|1213)\b`),
+	// It needs the PROCESS right.
+	transactionsQuery: "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_rows_modified > 0" + mysqlAllRows,
+
+	answers:    regexp.MustCompile(`^Error 1\d{3}\b`),
+	rejections: regexp.MustCompile(`^Error (1054|1064|1142|1143|1146|1176)\b`),
+	violations: regexp.MustCompile(`^Error (1048|1062|1264|1364|1366|1406|1451|1452|3819|4025)\b`),
+	denials:    regexp.MustCompile(`Error (114[23]|1290|1792|1836)\b`),
+
 	floatDigits:  true,
 	looseText:    true,
 	bytesForText: true,
@@ -74,7 +79,7 @@ func (mysql) equality(typeName, collation, _ string) equality {
 	return unknown
 }
 
-func (mysql) selector(c *Column, _ string, _ bool) string { return c.session.Quote(c.Name) }
+func (mysql) selector(c *Column, _ string, _ bool) string { return c.session.Dialect.Quote(c.Name) }
 
 func (mysql) splitTrigger(_ sqltext.Dialect, event, text string) (sqltext.Ops, string) {
 	return sqltext.OpNamed(event), text
@@ -122,10 +127,9 @@ const mysqlLasting = "/*M!110200 AND table_type <> 'TEMPORARY' */"
 var mysqlListing = mysqlPart{"listed", "tables", "table_schema", "table_name", mysqlLasting, "0", nil}
 
 var mysqlParts = []mysqlPart{
-	// Every ALTER renews create_time, which so gives away one that only rewrites rows.
 	{"table", "tables", "table_schema", "table_name", mysqlLasting, "0", []string{
-		`CONCAT_WS(' ', UNIX_TIMESTAMP(create_time), CASE WHEN table_type LIKE '%VIEW' THEN 'view'
-			WHEN engine IS NULL THEN 'locked' WHEN engine NOT IN ('InnoDB', 'ROCKSDB') THEN 'untransactional' END)`,
+		`CASE WHEN table_type LIKE '%VIEW' THEN 'view' WHEN engine IS NULL THEN 'locked'
+			WHEN engine NOT IN ('InnoDB', 'ROCKSDB') THEN 'untransactional' ELSE '' END`,
 	}},
 	{"column", "columns", "table_schema", "table_name", "", "ordinal_position", []string{
 		"column_name", "data_type", "collation_name", "LOWER(CONCAT(extra, ' ', column_type))", "generation_expression",

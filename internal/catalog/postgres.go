@@ -14,6 +14,9 @@ import (
 type postgres struct{}
 
 var postgresTraits = traits{
+	errorsAbort: true,
+	transactionsQuery: `SELECT concat(pid, ' ', xact_start, ' ', backend_xid) FROM pg_stat_activity
+		WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_xid IS NOT NULL`,
 	searchPath:  true,
 	longestName: 63,
 	booleans:    true,
@@ -71,7 +74,7 @@ func (postgres) equality(typeName, collation, _ string) equality {
 // A failed statement would cost the transaction, so the expression's type survives
 // a migration, and with mayBeGone the expression survives a dropped column.
 func (postgres) selector(c *Column, alias string, mayBeGone bool) string {
-	quote := c.session.Quote
+	quote := c.session.Dialect.Quote
 	switch {
 	case mayBeGone:
 		name := strings.NewReplacer(`'`, `''`, `\`, `\\`).Replace(c.Name)

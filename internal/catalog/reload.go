@@ -42,10 +42,10 @@ type survey struct {
 func (c *Catalog) survey(ctx context.Context, q Querier, scope selection) (survey, error) {
 	found := survey{schemas: map[string]stamp{}}
 	failure := errNoSession
-	err := servers[c.Server].surveyQuery(scope, false).read(ctx, q, func(row []string) {
+	err := servers[c.Dialect.Server].surveyQuery(scope, false).read(ctx, q, func(row []string) {
 		switch row[0] {
 		case "session":
-			found.session = parseSession(c.Server, row)
+			found.session = parseSession(c.Dialect.Server, row)
 			failure = nil
 		case "functions":
 			found.functions += parseStamp(row[3])
@@ -174,7 +174,7 @@ func (c *Catalog) narrow(ctx context.Context, q Querier, old map[string]schema, 
 	for name := range scope {
 		now[name] = map[string]stamp{}
 	}
-	err := servers[c.Server].surveyQuery(scope, true).read(ctx, q, func(row []string) {
+	err := servers[c.Dialect.Server].surveyQuery(scope, true).read(ctx, q, func(row []string) {
 		if stamps := now[c.canonical(row[1])]; row[0] == "stamp" && stamps != nil {
 			stamps[c.canonical(row[2])] += parseStamp(row[3])
 		}

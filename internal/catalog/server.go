@@ -53,13 +53,16 @@ type traits struct {
 	caselessColumns bool
 	// slowSurvey is set if stamping a table costs about as much as describing it.
 	slowSurvey bool
-	// namesQuery gives the rows that readNames reads, and connectionsQuery the ids of
-	// live connections. Each is empty where there is nothing to ask.
-	namesQuery, connectionsQuery string
+	// namesQuery gives the rows that readNames reads, connectionsQuery the ids of live connections, and
+	// transactionsQuery those of transactions that have written. Each is empty where there is nothing to ask.
+	namesQuery, connectionsQuery, transactionsQuery string
 
-	// rejections matches errors that are raised before a statement runs, and
-	// rollbacks those that end a transaction in silence. Each may be nil.
-	rejections, rollbacks *regexp.Regexp
+	// inProcess is set if no statement can go on after its call has returned.
+	inProcess bool
+	// errorsAbort is set if a transaction refuses every statement after an error.
+	errorsAbort bool
+	// These match the texts of errors, and may be nil. failures.go says what each kind means.
+	answers, rejections, violations, denials *regexp.Regexp
 
 	// booleans is set if true is not simply 1.
 	booleans bool
@@ -73,7 +76,7 @@ type traits struct {
 	bytesForText bool
 }
 
-func (s *Session) traits() *traits { return servers[s.Server].traits() }
+func (s *Session) traits() *traits { return servers[s.Dialect.Server].traits() }
 
 // selection holds names of tables by schema. Nil stands for all of a schema's.
 type selection map[string][]string

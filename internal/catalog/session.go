@@ -12,7 +12,7 @@ import (
 
 // Session is what a connection's settings make of a query.
 type Session struct {
-	sqltext.Dialect
+	Dialect sqltext.Dialect
 	// Database is the database's name, which a failover keeps.
 	Database string
 	// Instance tells one server from another, and changes when it restarts or recovers from a crash.
@@ -106,6 +106,14 @@ func LiveConnections(ctx context.Context, q Querier, server sqltext.Server, ids 
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !live[id] }), nil
 }
 
+// OpenTransactions names the transactions that have written and not ended.
+func OpenTransactions(ctx context.Context, q Querier, server sqltext.Server) (ids []string, err error) {
+	if text := servers[server].traits().transactionsQuery; text != "" {
+		err = query{text: text}.read(ctx, q, func(row []string) { ids = append(ids, row[0]) })
+	}
+	return ids, err
+}
+
 // Schemas returns the schemas of Path, in order.
 func (s *Session) Schemas() []string { return slices.Collect(s.eachSchema()) }
 
@@ -117,18 +125,6 @@ func (s *Session) eachSchema() iter.Seq[string] {
 			}
 		}
 	}
-}
-
-// Survives reports whether a transaction is surely as it was after a statement failed with err.
-func (s *Session) Survives(err error) bool {
-	rejections := s.traits().rejections
-	return rejections != nil && rejections.MatchString(err.Error())
-}
-
-// RollsBack reports whether the server ends the transaction on err, and commits later statements one by one.
-func (s *Session) RollsBack(err error) bool {
-	rollbacks := s.traits().rollbacks
-	return err != nil && rollbacks != nil && rollbacks.MatchString(err.Error())
 }
 
 // canonical returns the spelling under which the server files a name.

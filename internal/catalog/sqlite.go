@@ -15,7 +15,10 @@ var sqliteTraits = traits{
 	onlySchema:      "main",
 	lower:           sqltext.Lower,
 	caselessColumns: true,
-	rejections:      regexp.MustCompile(`no such (column|table)`),
+	inProcess:       true,
+	rejections: regexp.MustCompile(`no such (column|table|function): |": syntax error|incomplete input|` +
+		`unrecognized token: |foreign key mismatch - |cannot UPDATE generated column|RETURNING is not available`),
+	denials: regexp.MustCompile(`readonly database`),
 }
 
 func (sqlite) traits() *traits { return &sqliteTraits }
@@ -62,7 +65,7 @@ func (sqlite) equality(typeName, _, definition string) equality {
 	return numeric
 }
 
-func (sqlite) selector(c *Column, _ string, _ bool) string { return c.session.Quote(c.Name) }
+func (sqlite) selector(c *Column, _ string, _ bool) string { return c.session.Dialect.Quote(c.Name) }
 
 func (sqlite) splitTrigger(d sqltext.Dialect, _, text string) (sqltext.Ops, string) {
 	return sqltext.SplitTrigger(d, text)

@@ -8,23 +8,16 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// This file holds all that the package knows of drivers' errors. kasket links no driver,
-// so it goes by their texts. An error that nothing here matches may have ended the transaction.
+// This file judges the errors of the SQL that is added to a write. One that
+// nothing here matches may have ended the transaction.
 
 var (
 	// unsent matches the refusal of an argument by the driver. The write will report it, under its own position.
 	unsent = regexp.MustCompile(`^(sql: converting argument|failed to encode args)`)
-
-	// rejections match what a server raises before it runs a statement: an unknown name, bad syntax or a
-	// missing right. PostgreSQL has none here, because any error aborts its transaction.
-	rejections = map[sqltext.Server]*regexp.Regexp{
-		sqltext.MySQL: regexp.MustCompile(`^Error (1054|1064|1142|1143|1146|1176)\b`),
-		sqltext.SQLite: regexp.MustCompile(`no such (column|table|function): |": syntax error|incomplete input|` +
-			`unrecognized token: |foreign key mismatch - |cannot UPDATE generated column|RETURNING is not available`),
-	}
 
 	// mysqlReadErrors matches what else fails a query alone: the classes of bad data, of a read-only transaction
 	// and of bad statements, then clashing collations, a read-only server, and the time limit that only queries
@@ -32,15 +25,9 @@ var (
 	mysqlReadErrors = regexp.MustCompile(`^Error (\d+ \((21|22|25|42)|(1267|1270|1271|1290|3024)\b)`)
 )
 
-// isRejection reports whether a statement failed before it ran, and left its transaction as it was.
-func isRejection(server sqltext.Server, err error) bool {
-	pattern := rejections[server]
-	return err != nil && pattern != nil && pattern.MatchString(err.Error())
-}
-
 // isHarmless reports whether the write should go ahead after a read beside it failed with err.
 func isHarmless(server sqltext.Server, err error) bool {
-	if isRejection(server, err) || unsent.MatchString(err.Error()) {
+	if catalog.IsRejection(server, err) || unsent.MatchString(err.Error()) {
 		return true
 	}
 	return server == sqltext.MySQL && mysqlReadErrors.MatchString(err.Error())
@@ -60,14 +47,6 @@ const (
 type postgresError interface {
 	error
 	SQLState() string
-}
-
-func sqlState(err error) string {
-	var failure postgresError
-	if errors.As(err, &failure) {
-		return failure.SQLState()
-	}
-	return ""
 }
 
 // postgresField returns a field of the server's error. It is not valid unless it exists and is of the given kind.
@@ -92,7 +71,7 @@ func isPostgresRefusal(err error) bool {
 	if where := postgresField(err, "Where", reflect.String); where.IsValid() && where.String() != "" {
 		return false // it comes from a trigger or function, so the statement ran
 	}
-	return slices.Contains([]string{notSupported, insufficientPrivilege, syntaxError, undefinedColumn}, sqlState(err))
+	return slices.Contains([]string{notSupported, insufficientPrivilege, syntaxError, undefinedColumn}, catalog.SQLState(err))
 }
 
 var lockingRead = regexp.MustCompile(`SELECT( FOR NO KEY UPDATE)?`)
@@ -101,7 +80,7 @@ var lockingRead = regexp.MustCompile(`SELECT( FOR NO KEY UPDATE)?`)
 // The update would have failed for the same cause, but cannot be sent now that the transaction is aborted.
 func reword(err error, read, update string) {
 	message := postgresField(err, "Message", reflect.String)
-	if message.IsValid() && sqlState(err) == readOnlyTransaction {
+	if message.IsValid() && catalog.SQLState(err) == readOnlyTransaction {
 		message.SetString(lockingRead.ReplaceAllString(message.String(), "UPDATE"))
 	}
 	if where := postgresField(err, "Where", reflect.String); where.IsValid() {

@@ -25,7 +25,7 @@ const (
 // countsRows is false for a write that returns rows, of which MariaDB counts none.
 func (mysql) countsRows(statement *sqltext.Write) bool { return !statement.Returning }
 
-func (mysql) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Quote(c.Name) }
+func (mysql) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Dialect.Quote(c.Name) }
 
 func (mysql) builder(w *write) *sqltext.Builder {
 	return &sqltext.Builder{Dialect: w.Session.Dialect, InlineNumbers: true}
@@ -48,7 +48,7 @@ func (m mysql) follow(ctx context.Context, w *write) (Reply, *sighting, error) {
 // returning adds to the RETURNING of a MariaDB insert or delete.
 func (mysql) returning(ctx context.Context, w *write) (Reply, *sighting, error) {
 	got, err := w.runReturning(ctx, w.withReturning().Text(w.sql.Tail).SQL(), len(w.columns))
-	if isRejection(sqltext.MySQL, err) {
+	if catalog.IsRejection(sqltext.MySQL, err) {
 		return w.giveUp(ctx)
 	}
 	mayConflict := !w.generatesKey() || len(w.Table.UniqueKeys) > 0

@@ -145,6 +145,5 @@ func (w *write) changeOf(ctx context.Context, seen *sighting) *Table {
 	}
 	t := FromRows(ctx, w.Tx, w.Table, known, rows)
 	t.Model = w.Call.Model
-	t.OnlyNew = len(t.Indexes) > 0 && !w.sql.OnConflict && w.generatesKey()
 	return t
 }

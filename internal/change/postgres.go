@@ -74,10 +74,10 @@ func (postgres) fail(ctx context.Context, w *write, err error) (Reply, *sighting
 			return w.giveUp(ctx)
 		}
 	}
-	if sqlState(err) == syntaxError {
+	if catalog.SQLState(err) == syntaxError {
 		// The server parses a statement before it notices that the transaction is aborted.
 		reply, own := w.Call.On(ctx, w.Pool)
-		if sqlState(own) != transactionAborted {
+		if catalog.SQLState(own) != transactionAborted {
 			return reply, nil, own
 		}
 	}
@@ -133,7 +133,7 @@ func (p postgres) lockThenWrite(ctx context.Context, w *write) (Reply, *sighting
 // transaction replaced. Under SERIALIZABLE the subqueries are not run: they would take
 // predicate locks, and so fail transactions that have nothing in common.
 func (p postgres) returnEarlier(ctx context.Context, w *write) (Reply, *sighting, error) {
-	now := w.Session.Quote(w.sql.Alias)
+	now := w.Session.Dialect.Quote(w.sql.Alias)
 	from := w.builder().Text(" FROM ").Names(w.Table.Name.Schema).Text(".").Names(w.Table.Name.Table)
 	from.Text(" ", earlier, " WHERE ", earlier, ".xmax = ", now, ".xmin")
 	for _, c := range w.Table.PrimaryKey {

@@ -51,7 +51,7 @@ func (w *write) read(ctx context.Context, b *sqltext.Builder) (rows []row, ok bo
 	switch {
 	case err == nil:
 		return values.Rows, values.Count <= MaxRows, nil
-	case isHarmless(w.Session.Server, err):
+	case isHarmless(w.Session.Dialect.Server, err):
 		return nil, false, nil
 	}
 	return nil, false, err

@@ -5,12 +5,16 @@
 package change
 
 import (
+	"cmp"
 	"database/sql/driver"
+	"iter"
+	"maps"
 	"slices"
 
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -23,8 +27,9 @@ type Set struct {
 	Tables map[sqltext.Name]*Table
 	// Anything is set if every table may have changed.
 	Anything bool
-	// ChangesCascades is set if other processes must read the catalog again.
-	ChangesCascades bool
+	// Families maps partitions and their parents, which may have changed in any
+	// row, to the one member that has not. That is the zero Name if all may have.
+	Families map[*catalog.Family]sqltext.Name
 }
 
 // Table is what has changed in one table.
@@ -34,8 +39,6 @@ type Table struct {
 	Model *schema.Schema
 	// Indexes holds the changed values of the indexes where all are known.
 	Indexes map[string]*Values
-	// OnlyNew is set if the rows were inserted under keys that no row has had.
-	OnlyNew bool
 	rows    int
 }
 
@@ -55,7 +58,7 @@ func (t *Table) Guards(index string) (guards []guard.Guard, precise bool) {
 }
 
 // IsEmpty reports whether nothing has changed.
-func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && !s.ChangesCascades }
+func (s *Set) IsEmpty() bool { return len(s.Tables) == 0 && !s.Anything && len(s.Families) == 0 }
 
 // Add includes the changes to one table. An index stays precise only while every statement keeps it so.
 func (s *Set) Add(t *Table) {
@@ -67,13 +70,15 @@ func (s *Set) Add(t *Table) {
 		s.Tables[t.Table.Name] = t
 		return
 	}
-	earlier.rows, earlier.OnlyNew = earlier.rows+t.rows, earlier.OnlyNew && t.OnlyNew
+	earlier.rows += t.rows
 	for name, values := range earlier.Indexes {
-		if more := t.Indexes[name]; more == nil || earlier.rows > MaxRows || earlier.Table.Signature != t.Table.Signature {
+		more := t.Indexes[name]
+		if more == nil || earlier.rows > MaxRows || earlier.Table.Signature != t.Table.Signature {
 			delete(earlier.Indexes, name)
-		} else {
-			values.Guards, values.Saved = append(values.Guards, more.Guards...), append(values.Saved, more.Saved...)
+			continue
 		}
+		values.Guards = append(values.Guards, more.Guards...)
+		values.Saved = append(values.Saved, more.Saved...)
 	}
 }
 
@@ -87,21 +92,98 @@ func (s *Set) AddWhole(tables ...*catalog.Table) {
 }
 
 // AddAffected includes every row of every table that a statement may change.
-func (s *Set) AddAffected(reach catalog.Affected) {
-	s.Anything = s.Anything || reach.Anything
-	s.AddWhole(append(slices.Clip(reach.Tables), reach.Direct)...)
-	for _, family := range reach.Families {
-		s.AddWhole(family.Members()...)
+func (s *Set) AddAffected(affected catalog.Affected) {
+	s.AddWhole(affected.Direct)
+	s.AddLearnt(nil, affected)
+}
+
+// AddLearnt is like AddAffected, but takes from direct which of the statement's own rows have changed, if any.
+func (s *Set) AddLearnt(direct *Table, affected catalog.Affected) {
+	if direct != nil {
+		s.Add(direct)
+	}
+	s.Anything = s.Anything || affected.Anything
+	s.AddWhole(affected.Tables...)
+	var except sqltext.Name
+	if affected.Direct != nil {
+		except = affected.Direct.Name
+	}
+	for _, family := range affected.Families {
+		s.addFamily(family, except)
 	}
 }
 
-// Merge includes other, and reports whether s may have grown.
-func (s *Set) Merge(other Set) (grown bool) {
-	grown = other.Anything && !s.Anything
-	s.Anything, s.ChangesCascades = s.Anything || other.Anything, s.ChangesCascades || other.ChangesCascades
-	for name, t := range other.Tables {
-		grown = grown || s.Tables[name] == nil || len(s.Tables[name].Indexes) > 0
+func (s *Set) addFamily(family *catalog.Family, except sqltext.Name) (grown bool) {
+	earlier, known := s.Families[family]
+	if known && earlier != except {
+		except = sqltext.Name{}
+	}
+	if s.Families == nil {
+		s.Families = map[*catalog.Family]sqltext.Name{}
+	}
+	s.Families[family] = except
+	return !known || earlier != except
+}
+
+// HasRelative reports whether any row of a table may have changed because a relative's did.
+func (s *Set) HasRelative(name sqltext.Name) bool {
+	for family, except := range s.Families {
+		if name != except && family.Has(name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Names yields the names of the tables and of their relatives, perhaps more than once.
+func (s *Set) Names() iter.Seq[sqltext.Name] {
+	names := slices.Collect(maps.Keys(s.Tables))
+	for family := range s.Families {
+		for _, t := range family.Members() {
+			names = append(names, t.Name)
+		}
+	}
+	return slices.Values(names)
+}
+
+// Merge includes other, which must not be used afterwards.
+func (s *Set) Merge(other Set) {
+	for _, t := range other.Tables {
 		s.Add(t)
 	}
+	other.Tables = nil
+	s.MergeWhole(&other)
+}
+
+// MergeWhole includes every row of the tables in other, and reports whether s has more tables now.
+func (s *Set) MergeWhole(other *Set) (grown bool) {
+	grown = other.Anything && !s.Anything
+	s.Anything = s.Anything || other.Anything
+	for name, t := range other.Tables {
+		grown = grown || s.Tables[name] == nil
+		s.AddWhole(t.Table)
+	}
+	for family, except := range other.Families {
+		grown = s.addFamily(family, except) || grown
+	}
 	return grown
+}
+
+// Clone returns a copy that later changes to either leave alone.
+func (s *Set) Clone() Set {
+	clone := Set{Anything: s.Anything, Families: maps.Clone(s.Families)}
+	for _, t := range s.Tables {
+		copied := *t
+		copied.Indexes = make(map[string]*Values, len(t.Indexes))
+		for line, values := range t.Indexes {
+			copied.Indexes[line] = &Values{slices.Clip(values.Guards), slices.Clip(values.Saved)}
+		}
+		clone.Add(&copied)
+	}
+	return clone
+}
+
+// ValuesOf returns the changed values of an index, whichever line lists it, or nil.
+func (t *Table) ValuesOf(index string) *Values {
+	return cmp.Or(t.Indexes[index], t.Indexes[control.LateLine(index)])
 }

@@ -20,7 +20,7 @@ func (sqlite) countsRows(statement *sqltext.Write) bool {
 	return !statement.Returning && strings.TrimSpace(next) == ""
 }
 
-func (sqlite) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Quote(c.Name) }
+func (sqlite) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Dialect.Quote(c.Name) }
 
 func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) {
 	// Drivers differ in what they make of rows that nobody asked for.
@@ -35,7 +35,7 @@ func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) 
 	got, err := w.runReturning(ctx, w.withReturning().SQL(), len(w.columns))
 	reply := Reply{Rows: got.rows}
 	switch {
-	case isRejection(sqltext.SQLite, err):
+	case catalog.IsRejection(sqltext.SQLite, err):
 		return w.giveUp(ctx)
 	case err != nil:
 		return reply, nil, err
@@ -61,11 +61,11 @@ func (s sqlite) readFirst(ctx context.Context, w *write) (rows []row, complete b
 		return nil, false, nil
 	}
 	// SQLite waits for its lock only if a transaction writes before it reads.
-	name := w.Session.Quote(w.columns[0].Name)
+	name := w.Session.Dialect.Quote(w.columns[0].Name)
 	lock := w.builder().Text("UPDATE ").Fragment(w.sql.From, w.Call.Args).Text(" SET ", name, "=", name, " WHERE 0")
 	_, err = w.Tx.ExecContext(ctx, lock.SQL())
 	switch {
-	case isRejection(sqltext.SQLite, err):
+	case catalog.IsRejection(sqltext.SQLite, err):
 		return nil, false, nil
 	case err != nil:
 		return nil, false, err

@@ -23,7 +23,7 @@ type write struct {
 func newWrite(o *Observer) *write {
 	w := &write{
 		Observer: o,
-		server:   servers[o.Session.Server],
+		server:   servers[o.Session.Dialect.Server],
 		sql:      o.Call.Statement.Write,
 		followed: o.Indexes,
 		columns:  slices.Clone(o.Table.PrimaryKey),
@@ -162,7 +162,7 @@ func (w *write) generates(c *catalog.Column, operand sqltext.Operand) bool {
 }
 
 func (w *write) zeroGenerates() bool {
-	return w.Session.Server == sqltext.MySQL && !strings.Contains(w.Session.Settings, "NO_AUTO_VALUE_ON_ZERO")
+	return w.Session.Dialect.Server == sqltext.MySQL && !strings.Contains(w.Session.Settings, "NO_AUTO_VALUE_ON_ZERO")
 }
 
 // generatesKey reports whether the database picks the primary key of every inserted row.

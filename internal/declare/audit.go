@@ -35,17 +35,16 @@ const (
 // Watch logs the listed tables and columns that cannot be cached, and those that
 // do not exist once migrations have had their time. known must do no I/O. current
 // may, and is used only if something is missing.
-func (s *Set) Watch(ctx context.Context, known Resolver, current func(*Declared) Resolver) {
+func (s *Set) Watch(group *tasks.Group, known Resolver, current func(context.Context, *Declared) Resolver) {
 	s.bindListed(known)
-	if !tasks.Sleep(ctx, migrationTime) {
-		return
-	}
-	complete := s.bindListed(known)
-	s.audited.Store(true)
-	for attempt := 0; !complete && attempt < auditAttempts && ctx.Err() == nil; attempt++ {
-		complete = s.audit(current)
-		tasks.Sleep(ctx, auditInterval)
-	}
+	group.After(migrationTime, func(ctx context.Context) {
+		complete := s.bindListed(known)
+		s.audited.Store(true)
+		for attempt := 0; !complete && attempt < auditAttempts && ctx.Err() == nil; attempt++ {
+			complete = s.audit(func(d *Declared) Resolver { return current(ctx, d) })
+			tasks.Sleep(ctx, auditInterval)
+		}
+	})
 }
 
 // bindListed binds the listed tables, which logs the unsuitable ones. It reports whether nothing is missing.

@@ -16,6 +16,7 @@ import (
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/tasks"
 )
 
 // host stands in for GORM and its logger.
@@ -120,14 +121,15 @@ func TestWhatIsMissingIsLoggedOnlyAfterMigrationsHaveHadTheirTime(t *testing.T) 
 			}
 			return nil, reason.NoTable
 		}
-		var watching sync.WaitGroup
+		group := tasks.New()
 		known := func(sqltext.Name) (*catalog.Table, *reason.Reason) { return nil, reason.NoTable }
 		tables["posts"], tables["tags"] = table("posts", "id", "state", "blog_id"), table("tags", "id", "name")
 		s.Bind(tables["tags"], nil)
 		s.Bind(table("of_tenants", "id"), nil)
 		require.Empty(t, h.logged)
-		watching.Go(func() { s.Watch(t.Context(), known, func(*declare.Declared) declare.Resolver { return resolve }) })
-		watching.Wait()
+		s.Watch(group, known, func(context.Context, *declare.Declared) declare.Resolver { return resolve })
+		time.Sleep(time.Minute)
+		group.Close()
 		require.Equal(t, map[string]string{
 			"missing psots": `Table("psots"): there is still no table "psots"; ` +
 				`correct the name, or run its migration`,

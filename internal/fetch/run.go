@@ -35,9 +35,9 @@ type Fetcher struct {
 func NewFetcher(config *read.Config, database Database) *Fetcher {
 	anyQuery := control.IndexName(nil)
 	return &Fetcher{
-		config: config, database: database, space: database.Space(monitor.ComputedRow),
+		config: config, database: database, space: database.Space(control.ComputedRow),
 		claim: read.Claim{
-			Table: monitor.ComputedRow, Index: anyQuery, Indexes: []string{anyQuery}, Client: config.Stores.Shared,
+			Table: control.ComputedRow, Index: anyQuery, Indexes: []string{anyQuery}, Client: config.Stores.Shared,
 		},
 	}
 }
@@ -71,7 +71,7 @@ func (c *Call) noteBypass(ctx context.Context, m *monitor.Monitor, why *reason.R
 }
 
 func (c *Call) emit(ctx context.Context, m *monitor.Monitor, kind monitor.Kind, why string) {
-	m.Report(ctx, monitor.Event{Kind: kind, Table: monitor.Computed, Reason: why, Duration: clock.Since(c.Began)})
+	m.Report(ctx, monitor.Event{Kind: kind, Table: control.ComputedName, Reason: why, Duration: clock.Since(c.Began)})
 }
 
 // run is a call that may use the cache.
@@ -97,7 +97,7 @@ func (f *Fetcher) Fetch(ctx context.Context, call *Call, question guard.Digest) 
 	}
 	r.place = guard.Listed{
 		Checker: guard.Checker{Stores: f.config.Stores, Epochs: f.database},
-		Table:   monitor.ComputedRow, Space: f.space, Epoch: grant.Epoch, Digest: question,
+		Table:   control.ComputedRow, Space: f.space, Epoch: grant.Epoch, Digest: question,
 	}
 	if call.Refresh {
 		return r.compute(ctx)
@@ -147,7 +147,7 @@ func (r *run) withoutStore(ctx context.Context, storeErr error) error {
 }
 
 func (r *run) storeFailed(ctx context.Context, err error) error {
-	return r.fetcher.config.StoreFailed(ctx, monitor.ComputedRow, r.call.Began, err)
+	return r.fetcher.config.StoreFailed(ctx, control.ComputedRow, r.call.Began, err)
 }
 
 // lookUp reports whether it has settled the call, and emits the given event if it found the value.
@@ -195,7 +195,7 @@ func (r *run) compute(ctx context.Context) error {
 	if err != nil {
 		return r.storeFailed(ctx, err)
 	}
-	r.monitor.Report(ctx, monitor.Event{Kind: monitor.Fill, Table: monitor.Computed, Duration: clock.Since(began)})
+	r.monitor.Report(ctx, monitor.Event{Kind: monitor.Fill, Table: control.ComputedName, Duration: clock.Since(began)})
 	return nil
 }
 

@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/fetch"
 	"github.com/kasket-go/kasket/internal/guard"
-	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/read/readtest"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -125,7 +125,7 @@ func TestWhatSpoilsAValueSpoilsThoseAroundIt(t *testing.T) {
 			inner := func(r *fetch.Recorder) (string, error) { return "value", spoil(f, r) }
 			f.expect(inner, "value", 1)
 			f.expect(inner, "value", 2)
-			require.GreaterOrEqual(t, f.db.Config.Monitor.Counts()[monitor.Computed].Bypasses[label], int64(4))
+			require.GreaterOrEqual(t, f.db.Config.Monitor.Counts()[control.ComputedName].Bypasses[label], int64(4))
 		})
 	}
 }

@@ -2,12 +2,14 @@ package gormx
 
 import (
 	"context"
+	"errors"
 	"reflect"
 	"strings"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/callbacks"
 	"gorm.io/gorm/clause"
+	"gorm.io/gorm/logger"
 	"gorm.io/gorm/schema"
 
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -88,4 +90,32 @@ func WhereIn(blank *gorm.DB, table sqltext.Name, selected, columns []string, tup
 	db.Statement.Selects = selected
 	db.Statement.BuildClauses = db.Callback().Query().Clauses
 	return db
+}
+
+// Scope is the rows that a handle names, as the DELETE that would remove them.
+type Scope struct {
+	Context context.Context
+	Pool    gorm.ConnPool
+	SQL     string
+	Args    []any
+	Model   *schema.Schema
+}
+
+// ErrNoTable is the error of a handle that names no rows.
+var ErrNoTable = errors.New("the scope must name one table, by db.Model or db.Table")
+
+// ScopeOf returns the rows that a handle names. A DELETE names them in every way that GORM has,
+// and a dry run only builds it.
+func ScopeOf(db *gorm.DB) (Scope, error) {
+	switch {
+	case db == nil || db.Statement == nil:
+		return Scope{}, errors.New("the scope is nil")
+	case db.Statement.Model == nil && db.Statement.Table == "" && db.Statement.TableExpr == nil:
+		return Scope{}, ErrNoTable
+	}
+	dry := db.Session(&gorm.Session{
+		DryRun: true, SkipHooks: true, SkipDefaultTransaction: true, AllowGlobalUpdate: true, Logger: logger.Discard,
+	}).Unscoped().Delete(db.Statement.Model)
+	stmt := dry.Statement
+	return Scope{stmt.Context, stmt.ConnPool, stmt.SQL.String(), stmt.Vars, stmt.Schema}, dry.Error
 }

@@ -27,7 +27,10 @@ var errReplaced = errors.New("another server answered in mid-operation")
 
 // Client calls a store with a deadline, and skips it while it keeps failing.
 type Client struct {
-	Store   store.Store
+	Store store.Store
+	// OnSkip, if set, is told of each failure that makes the client skip the store.
+	OnSkip func(cause error)
+
 	timeout time.Duration
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // nil for the in-process store
 	lastID  atomic.Pointer[string]
@@ -51,6 +54,11 @@ func NewClient(s store.Store, timeout time.Duration) *Client {
 
 // InProcess reports whether the store is this process's memory.
 func (c *Client) InProcess() bool { return c.breaker == nil }
+
+// IsSkipping reports whether the store is being left alone.
+func (c *Client) IsSkipping() bool {
+	return c.breaker != nil && c.breaker.State() == gobreaker.StateOpen
+}
 
 // LastID returns the ID of the store that answered last, or "".
 func (c *Client) LastID() string { return *c.lastID.Load() }
@@ -92,6 +100,9 @@ func (c *Client) call(ctx context.Context, ops []store.Op) (id string, err error
 			done(context.Canceled) // the caller gave up, which says nothing of the store
 		} else {
 			done(err)
+		}
+		if err != nil && c.OnSkip != nil && (errors.Is(err, store.ErrNodeDown) || c.IsSkipping()) {
+			c.OnSkip(err)
 		}
 	}()
 	timeout := c.timeout

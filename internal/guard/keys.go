@@ -83,3 +83,6 @@ func appendOps(ops []store.Op, op store.Op, keys string, size int) []store.Op {
 	}
 	return ops
 }
+
+// MarkerKey returns the key of a flag that processes leave for each other.
+func (s Space) MarkerKey(name string) string { return prefix + string(s) + "0}m" + name }

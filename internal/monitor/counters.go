@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kasket-go/kasket/internal/control"
 )
 
 const (
@@ -49,7 +51,7 @@ func (c *counter) read() Measure { return Measure{c.count.Load(), time.Duration(
 
 // Tally returns that of a table. Tables beyond the first 1,000 share one.
 func (m *Monitor) Tally(table string) *Tally {
-	table = DisplayName(table)
+	table = control.DisplayName(table)
 	m.mu.RLock()
 	t := m.tallies[table]
 	m.mu.RUnlock()

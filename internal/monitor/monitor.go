@@ -49,22 +49,6 @@ func Label(reason string) string {
 	return label
 }
 
-const (
-	// ComputedRow is the row of the control table that stands for all values of Fetch,
-	// so that Flush and Pause reach those that ran no query. No cached table has it.
-	ComputedRow = control.TableName
-	// Computed is what people see in its place.
-	Computed = "(computed)"
-)
-
-// DisplayName returns what people see in place of a row's name.
-func DisplayName(rowName string) string {
-	if rowName == ComputedRow {
-		return Computed
-	}
-	return strings.ToValidUTF8(rowName, "?")
-}
-
 // Monitor serves one cache. It is safe for concurrent use.
 type Monitor struct {
 	onEvent func(context.Context, Event)
@@ -98,7 +82,7 @@ func (m *Monitor) Emit(ctx context.Context, t *Tally, e Event) {
 
 // Report emits an event whose tally is not at hand. Its Table is the name in the control table.
 func (m *Monitor) Report(ctx context.Context, e Event) {
-	e.Table = DisplayName(e.Table)
+	e.Table = control.DisplayName(e.Table)
 	m.Emit(ctx, m.Tally(e.Table), e)
 }
 
@@ -113,6 +97,14 @@ func (m *Monitor) Failed(ctx context.Context, table string, began clock.Instant,
 		m.Warn("unsuitable store", "nothing is cached in Config.Store: "+strings.TrimPrefix(err.Error(), "kasket: "))
 	}
 	m.Report(ctx, Event{Kind: Error, Table: table, Duration: clock.Since(began), Err: err})
+}
+
+// StoreSkipped logs that the store has failed so often that it is being left alone.
+func (m *Monitor) StoreSkipped(cause error) {
+	if !errors.Is(cause, store.ErrUnsuitable) {
+		m.Warn("store down", fmt.Sprintf("reads go to the database while Config.Store fails, and it is tried again "+
+			"each second; check the server and its address: %v", cause))
+	}
 }
 
 // Misdeclared logs and reports, once, a mistake that db.Use could not see.

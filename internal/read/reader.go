@@ -43,8 +43,8 @@ type Database interface {
 	// MayFill reports whether any connection of the pool would have given the rows that were just read.
 	MayFill() bool
 
-	// Poll reads the control table now. Like Expire, it is called only in the background.
-	Poll(ctx context.Context) error
+	// PollNow reads the control table now. Like Expire, it is called only in the background.
+	PollNow(ctx context.Context) error
 	// Expire ends all of a table's entries, in every process.
 	Expire(ctx context.Context, table *catalog.Table) error
 }
@@ -65,6 +65,8 @@ type Claim struct {
 type Grant struct {
 	Epoch int64
 	Owner string
+	// Line is how the index is listed, which names its guards.
+	Line string
 }
 
 // Lifetimes decides how long keys live. The TTL that a query asks for, and the one that is declared, may be zero.

@@ -17,6 +17,7 @@ type run struct {
 	query  *Query
 	plan   *plan
 	grant  Grant
+	guards guard.Index
 	// fixed is the plan's, with the elements of this query's arrays.
 	fixed *catalog.Fixed
 
@@ -83,6 +84,10 @@ func (r *run) admit(ctx context.Context) error {
 		return reason.Unrecognised
 	}
 	r.grant = grant
+	r.guards = r.plan.guards
+	if grant.Line != r.plan.index.Name {
+		r.guards = guard.NewIndex(grant.Line)
+	}
 	return r.readArguments()
 }
 
@@ -136,7 +141,7 @@ func (r *run) conclude(ctx context.Context, ending error) {
 
 // newBatch starts on an empty batch, which the caller must release.
 func (r *run) newBatch() *guard.Batch {
-	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.plan.guards)
+	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
 	r.values = lookupValues{}
 	r.unstored = nil
 	return r.batch

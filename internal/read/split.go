@@ -96,7 +96,7 @@ func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Ro
 		if ok := equalityKey(values.Rows[i], index, indexAt); !ok {
 			return nil, false
 		}
-		slot, asked := r.values.slot(r.plan.guards.Value(buffer))
+		slot, asked := r.values.slot(r.guards.Value(buffer))
 		if !asked {
 			return nil, false
 		}

@@ -97,6 +97,10 @@ func (r *Reader) verify(ctx context.Context, q *Query) {
 	}
 	q.Began = clock.Now()
 	run := run{reader: r, query: q, plan: q.plan}
+	if err := run.admit(ctx); err != nil {
+		run.conclude(ctx, err)
+		return
+	}
 	defer run.newBatch().Release()
 	wrong, err := run.compare(ctx)
 	if err != nil {
@@ -118,9 +122,6 @@ var errNothingToCompare = errors.New("the query's entries are gone")
 
 // compare returns the slots whose entries differ from the database.
 func (r *run) compare(ctx context.Context) (wrong []int, err error) {
-	if err := r.admit(ctx); err != nil {
-		return nil, err
-	}
 	ask := r.askExact
 	if r.triesLookup() {
 		ask = r.askLookup
@@ -158,7 +159,7 @@ func (r *run) staysWrong(ctx context.Context, wrong []int) bool {
 	}
 	// A writer that revokes may do so just after its commit.
 	tasks.Sleep(ctx, control.ViewTTL/4)
-	if err := r.reader.database.Poll(ctx); err != nil || ctx.Err() != nil {
+	if err := r.reader.database.PollNow(ctx); err != nil || ctx.Err() != nil {
 		return false
 	}
 	return slices.ContainsFunc(wrong, isHit)

@@ -70,14 +70,19 @@ var (
 	Connection = lasting("connection", "db.Connection may carry session state; read outside it")
 	Session    = lasting("session",
 		"SET, USE or a temporary table changed a pooled connection; put settings in the DSN")
-	UnknownGORM = lasting("unknown GORM", "this version of GORM does not work as kasket expects; see the log")
+	UnsuitableSession = lasting("session", "the server or its settings allow no caching; see the log")
+	UnknownTenant     = passing("session", "the search path may depend on the caller; set Config.SearchPath")
+	UnknownGORM       = lasting("unknown GORM", "this version of GORM does not work as kasket expects; see the log")
 
 	Requested = passing("requested", "the query has kasket.Bypass")
 	Writing   = passing("write under way",
-		"the table is cached again when a transaction that kasket did not begin has ended")
+		"the table is cached again when a write whose commit cannot be followed has ended")
 	Raced    = passing("raced", "a write changed some of the rows while they were read; nothing to change")
 	Paused   = passing("paused", "call Resume, or run kasket resume")
 	Settling = passing("settling", "processes are agreeing on who caches the table, which takes about 10 seconds")
+
+	HeldBack   = passing("no shared store", "a write revoked the table; give all processes one Config.Store")
+	Refreshing = passing("refreshing", "kasket is catching up with the database, and reads do not wait for that")
 
 	Unavailable = passing("unavailable", "the store or the database did not answer; see the cache_error events")
 	Refused     = passing("refused", "the database failed the query; see its error")

@@ -13,14 +13,20 @@ type Group struct {
 	cancel  context.CancelFunc
 	mu      sync.Mutex
 	running sync.WaitGroup
+	timers  []*time.Timer
 }
 
 // New returns an empty Group.
 func New() *Group {
 	g := new(Group)
-	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.ctx, g.cancel = context.WithCancel(context.WithValue(context.Background(), backgroundKey{}, true))
 	return g
 }
+
+type backgroundKey struct{}
+
+// IsBackground reports whether ctx is that of a task, rather than one of the application's.
+func IsBackground(ctx context.Context) bool { return ctx.Value(backgroundKey{}) != nil }
 
 // Go runs task until it returns, which it must when its context ends. After
 // Close it runs nothing and returns false.
@@ -34,10 +40,21 @@ func (g *Group) Go(task func(context.Context)) bool {
 	return true
 }
 
+// After runs task once d has passed, unless the group is closed by then. Meanwhile it has no goroutine.
+func (g *Group) After(d time.Duration, task func(context.Context)) {
+	timer := time.AfterFunc(d, func() { g.Go(task) })
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.timers = append(g.timers, timer)
+}
+
 // Close ends the tasks and waits for them.
 func (g *Group) Close() {
 	g.mu.Lock()
 	g.cancel()
+	for _, timer := range g.timers {
+		timer.Stop()
+	}
 	g.mu.Unlock()
 	g.running.Wait()
 }

@@ -120,7 +120,8 @@ func (l *Loader) Reload(ctx context.Context) error {
 	deadline := time.Now().Add(reloadPatience)
 	for {
 		err := l.load(ctx, true)
-		if !errors.Is(err, reason.Settling) || ctx.Err() != nil || time.Now().After(deadline) {
+		passes := errors.Is(err, reason.Settling) || errors.Is(err, reason.Refreshing)
+		if !passes || ctx.Err() != nil || time.Now().After(deadline) {
 			return cmp.Or(ctx.Err(), err)
 		}
 		tasks.Sleep(ctx, retryInterval)

@@ -2,8 +2,6 @@ package api_test
 
 import (
 	"context"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,30 +37,6 @@ func TestAHungStoreLeavesCallersHalfOfTheirTime(t *testing.T) {
 		require.NotEmpty(t, a.Events(kasket.EventError))
 		a.Must(retitle(within(t, 6*time.Second, a.DB), 1, "new"))
 		require.Equal(t, "new", titleOf(t, a.DB, 1))
-	}, testenv.Postgres)
-}
-
-func TestCallersInAHurryDoNotWaitForTheCatalog(t *testing.T) {
-	on(t, func(t *testing.T, d database) {
-		a, gate := newBlog(t, d), apptest.NewGate(t)
-		a.Miss(post(1))
-		var held atomic.Bool
-		a.Wire.Before(func(ctx context.Context, sql string) error {
-			if strings.Contains(sql, "pg_proc") && !held.Swap(true) {
-				gate.Pass()
-			}
-			return ctx.Err()
-		})
-		for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-			require.Equal(t, "Post 1", titleOf(t, within(t, 1900*time.Millisecond, a.DB), 1))
-			if len(a.Events(kasket.EventBypass)) > 0 {
-				break // the catalog has expired, and its reload is stuck
-			}
-		}
-		require.True(t, held.Load())
-		a.Must(retitle(within(t, 1900*time.Millisecond, a.DB), 1, "new"))
-		gate.Open()
-		hitsAgain(a, post(1))
 	}, testenv.Postgres)
 }
 

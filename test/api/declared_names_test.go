@@ -1,6 +1,8 @@
 package api_test
 
 import (
+	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -14,13 +16,21 @@ import (
 	m "github.com/kasket-go/kasket/testmodels"
 )
 
-//nolint:govet // The tags are malformed on purpose.
-type looselyTagged struct {
-	ID      int64
-	Comma   int64 `json:"s",kasket:"index"`
-	Capital int64 `Kasket:"index"`
-	Spaced  int64 `json: "t"  kasket : " index "`
-	Plain   int64 `gorm:"comment:kasket:\"index\""`
+// looselyTagged is made by reflection, because go vet refuses such tags in source.
+var looselyTagged = reflect.StructOf([]reflect.StructField{
+	{Name: "ID", Type: reflect.TypeFor[int64]()},
+	{Name: "Comma", Type: reflect.TypeFor[int64](), Tag: `json:"s",kasket:"index"`},
+	{Name: "Capital", Type: reflect.TypeFor[int64](), Tag: `Kasket:"index"`},
+	{Name: "Spaced", Type: reflect.TypeFor[int64](), Tag: `json: "t"  kasket : " index "`},
+	{Name: "Plain", Type: reflect.TypeFor[int64](), Tag: `gorm:"comment:kasket:\"index\""`},
+})
+
+func findLoosely(column string) apptest.Read {
+	return func(db *gorm.DB) apptest.Answer {
+		rows := reflect.New(reflect.SliceOf(looselyTagged)).Interface()
+		found := db.Table("loosely_taggeds").Find(rows, column+" = ?", 1)
+		return apptest.Answer{Value: rows, RowsAffected: found.RowsAffected, Err: fmt.Sprint(found.Error)}
+	}
 }
 
 type Place struct{ City, Street string }
@@ -37,9 +47,9 @@ func TestLooselySpelledTagsWork(t *testing.T) {
 			"comma int, capital int, spaced int, plain int)"))
 		a.Use(kasket.Config{})
 		for _, column := range []string{"comma", "capital", "spaced"} {
-			a.Miss(apptest.Find[looselyTagged](column+" = ?", 1))
+			a.Miss(findLoosely(column))
 		}
-		a.Bypass("no index", apptest.Find[looselyTagged]("plain = ?", 1))
+		a.Bypass("no index", findLoosely("plain"))
 	}, testenv.SQLite)
 }
 

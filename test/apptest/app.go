@@ -9,12 +9,14 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
 	"github.com/kasket-go/kasket"
+	"github.com/kasket-go/kasket/internal/database"
 	"github.com/kasket-go/kasket/test/testenv"
 )
 
@@ -210,3 +212,7 @@ func (a *App) Bypass(label string, reads ...Read) {
 		require.NotEmpty(a.T, a.Wire.Queries(), "read %d", i%len(reads))
 	}
 }
+
+// BePatient is for tests in real time that expect each read to hit or miss. On an overloaded machine reads
+// would give up waiting for kasket's housekeeping, and bypass. Call it before any test runs.
+func BePatient() { database.ExtraPatience = 20 * time.Second }

@@ -149,7 +149,7 @@ func TestAwkwardNames(t *testing.T) {
 	on(t, func(t *testing.T, s *site) {
 		s.load()
 		for _, name := range list(`it's`, `a"b`, `a\b`, "Été", "a.b, c") {
-			quoted := s.catalog.Quote(name)
+			quoted := s.catalog.Dialect.Quote(name)
 			s.run("CREATE TABLE " + quoted + " (id bigint)").reload()
 			require.Len(t, s.run("ALTER TABLE "+quoted+" ADD COLUMN extra bigint").reload(), 1, name)
 			s.requireUnchanged()

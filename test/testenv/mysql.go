@@ -23,6 +23,7 @@ func StartMySQL(t testing.TB, kind string, extraArgs ...string) (*Server, Databa
 	t.Cleanup(func() { require.NoError(t, os.RemoveAll(dir)) })
 	options := []string{
 		"--no-defaults", "--datadir=" + filepath.Join(dir, "data"), "--skip-log-bin", "--performance-schema=0",
+		"--tmpdir=" + dir, // a server that starts deletes the temporary tables that it finds there
 		"--innodb-buffer-pool-size=32M", "--innodb-doublewrite=0", "--innodb-use-native-aio=0",
 		"--innodb-flush-log-at-trx-commit=2", // enough when only the process dies
 	}

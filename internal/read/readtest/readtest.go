@@ -122,8 +122,8 @@ func (*Database) RowName(table sqltext.Name) string { return table.String() }
 func (*Database) Space(rowName string) guard.Space { return guard.NewSpace(rowName) }
 
 // Admit implements [read.Database].
-func (d *Database) Admit(context.Context, *read.Claim, clock.Instant) (read.Grant, *reason.Reason, error) {
-	return read.Grant{Epoch: d.TableEpoch}, d.Refusal, nil
+func (d *Database) Admit(_ context.Context, c *read.Claim, _ clock.Instant) (read.Grant, *reason.Reason, error) {
+	return read.Grant{Epoch: d.TableEpoch, Line: c.Index}, d.Refusal, nil
 }
 
 // Serves implements [read.Database].
@@ -135,8 +135,8 @@ func (d *Database) Epoch(_, _ string) (int64, bool) { return d.TableEpoch, !d.Ot
 // MayFill implements [read.Database].
 func (d *Database) MayFill() bool { return !d.Diverged }
 
-// Poll implements [read.Database].
-func (*Database) Poll(context.Context) error { return nil }
+// PollNow implements [read.Database].
+func (*Database) PollNow(context.Context) error { return nil }
 
 // Expire implements [read.Database].
 func (d *Database) Expire(context.Context, *catalog.Table) error {

@@ -1,0 +1,131 @@
+package database
+
+import (
+	"context"
+	"database/sql"
+	"sync/atomic"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/tasks"
+)
+
+// Conns lends kasket connections from the application's pool, at moments when the application cannot tell.
+type Conns struct {
+	// Pool reaches the primary.
+	Pool gorm.ConnPool
+	// Writers counts the transactions and writes under way, and Locking those that may hold locks.
+	Writers, Locking atomic.Int32
+
+	db     *sql.DB
+	server sqltext.Server
+	// lent counts the connections that housekeeping has.
+	lent atomic.Int32
+	// closed is set once no more goroutines may start.
+	closed atomic.Bool
+	// reliedOn is set while the application seems to count on getting the same connection each time.
+	reliedOn atomic.Bool
+	// primed is set from a statement such as SET TRANSACTION until the one that it is meant for.
+	primed atomic.Bool
+	// hidesIsolation is set once SET TRANSACTION has been seen outside a transaction.
+	hidesIsolation atomic.Bool
+	// inTransaction is set from a raw BEGIN on the pool itself until its end.
+	inTransaction atomic.Bool
+}
+
+// TakeConn takes one connection from a pool. Whatever is not a *sql.DB stands for itself.
+func TakeConn(ctx context.Context, pool gorm.ConnPool) (conn gorm.ConnPool, release func(), err error) {
+	db, ok := pool.(*sql.DB)
+	if !ok {
+		return pool, func() {}, nil
+	}
+	taken, err := db.Conn(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return taken, func() { _ = taken.Close() }, nil
+}
+
+// With runs housekeeping on a connection from the pool.
+func (c *Conns) With(ctx context.Context, use func(gorm.ConnPool) error) error {
+	c.lent.Add(1)
+	defer c.lent.Add(-1)
+	conn, release, err := TakeConn(ctx, c.Pool)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return use(conn)
+}
+
+// spareWait is how long a caller that holds a connection waits for a second one.
+const spareWait = 100 * time.Millisecond
+
+// Spare returns a second connection, if the pool has one to spare. SQLite's would wait for the first one's lock.
+func (c *Conns) Spare(ctx context.Context) (conn gorm.ConnPool, release func(), ok bool) {
+	if c.server == sqltext.SQLite || c.inTransaction.Load() || c.db.Stats().MaxOpenConnections == 1 {
+		return nil, nil, false
+	}
+	ctx, cancel := context.WithTimeout(ctx, spareWait)
+	defer cancel()
+	conn, release, err := TakeConn(ctx, c.db)
+	return conn, release, err == nil
+}
+
+// place returns where housekeeping runs that a caller asks for.
+func (c *Conns) place(caller Caller) tasks.Place {
+	switch {
+	case c.primed.Load() || c.inTransaction.Load():
+		return tasks.Nowhere
+	case !c.takesTurns(caller):
+		return tasks.Background
+	case caller.holdsConn:
+		return tasks.Nowhere
+	}
+	return tasks.Here
+}
+
+// takesTurns reports whether housekeeping must run between the application's statements instead of
+// beside them. A second SQLite connection could lock the database, or open another one. And where
+// there is only one connection, the background would take it at any moment.
+func (c *Conns) takesTurns(caller Caller) bool {
+	if c.alwaysTakesTurns() {
+		return true
+	}
+	stats := c.db.Stats()
+	if !caller.holdsConn && stats.InUse > int(c.lent.Load()) {
+		c.reliedOn.Store(false) // a program that runs statements side by side cannot count on it
+	}
+	return stats.MaxOpenConnections == 1 || c.reliedOn.Load()
+}
+
+func (c *Conns) alwaysTakesTurns() bool { return c.server == sqltext.SQLite || c.closed.Load() }
+
+// Note is told of each statement outside a transaction, once it has its connection.
+func (c *Conns) Note(verdict *sqltext.Statement, onPool bool) {
+	if verdict.Primes && verdict.Sets {
+		c.hidesIsolation.Store(true)
+	}
+	switch {
+	case !onPool:
+	case verdict.Primes:
+		c.primed.Store(true)
+	case !verdict.Sets:
+		c.Unprime()
+	}
+}
+
+// Unprime notes that the statement which a connection was primed for has got it.
+func (c *Conns) Unprime() {
+	if c.primed.Load() {
+		c.primed.Store(false)
+	}
+}
+
+// HidesIsolation reports whether a transaction may have another isolation level than it was begun with.
+func (c *Conns) HidesIsolation() bool { return c.hidesIsolation.Load() }
+
+// SetInTransaction notes whether a raw transaction is open on the pool itself.
+func (c *Conns) SetInTransaction(open bool) { c.inTransaction.Store(open) }
