@@ -21,6 +21,9 @@ type Tally struct {
 	hits, misses, sharedMisses   counter
 	fills, invalidations, errors counter
 	verified, mismatches         atomic.Int64
+	// writes includes those made while nobody cached the table.
+	writes atomic.Int64
+	ledger ledger
 
 	mu       sync.Mutex
 	bypasses map[string]int64
@@ -32,6 +35,9 @@ type Counts struct {
 	Fills, Invalidations, Errors Measure
 	Bypasses                     map[string]int64
 	Verified, Mismatches         int64
+	AddedStatements, StoreCalls  int64
+	// Writes lists the shapes of write, those that cause the most misses first.
+	Writes []WriteCounts
 }
 
 // Measure is a number of events and their total time.
@@ -73,6 +79,13 @@ func (m *Monitor) Tally(table string) *Tally {
 // Table returns the name that the tally is listed under.
 func (t *Tally) Table() string { return t.table }
 
+func (t *Tally) isOfOneTable() bool { return t.table != "" && t.table != otherTables }
+
+// saved is [Counts.Saved] without a snapshot.
+func (t *Tally) saved() int64 {
+	return t.hits.count.Load() + t.sharedMisses.count.Load() - t.verified.Load()
+}
+
 // Verified counts a hit that was compared with the database.
 func (t *Tally) Verified() { t.verified.Add(1) }
 
@@ -83,6 +96,7 @@ func (t *Tally) add(e *Event) {
 	case Miss:
 		if e.Reason == "" {
 			t.misses.add(e.Duration)
+			t.ledger.addMiss()
 		} else {
 			t.sharedMisses.add(e.Duration)
 		}
@@ -104,11 +118,13 @@ func (t *Tally) add(e *Event) {
 func (t *Tally) read() Counts {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return Counts{
+	c := Counts{
 		Hits: t.hits.read(), Misses: t.misses.read(), SharedMisses: t.sharedMisses.read(),
 		Fills: t.fills.read(), Invalidations: t.invalidations.read(), Errors: t.errors.read(),
 		Bypasses: maps.Clone(t.bypasses), Verified: t.verified.Load(), Mismatches: t.mismatches.Load(),
 	}
+	t.ledger.readInto(&c)
+	return c
 }
 
 // Counts returns those of each table that has had an event.

@@ -86,11 +86,6 @@ func (m *Monitor) Report(ctx context.Context, e Event) {
 	m.Emit(ctx, m.Tally(e.Table), e)
 }
 
-// Invalidated reports a write to a table. The extent is set if more than the changed rows expired.
-func (m *Monitor) Invalidated(ctx context.Context, table, extent string, took time.Duration) {
-	m.Report(ctx, Event{Kind: Invalidate, Table: table, Reason: extent, Duration: took})
-}
-
 // Failed reports an error that the caller is spared. That of an unsuitable store is logged too.
 func (m *Monitor) Failed(ctx context.Context, table string, began clock.Instant, err error) {
 	if errors.Is(err, store.ErrUnsuitable) {
