@@ -20,7 +20,7 @@ import (
 //	stamp:     none
 //	table:     words for its traits, its definition
 //	column:    name, type, collation, words for its traits, generating expression
-//	key:       the unique key's name or "PRIMARY", one of its columns
+//	key:       the index's name or "PRIMARY", one of its columns, "ordinary" unless it is a unique key
 //	child:     a referring schema and table, the column referred to, ON DELETE, ON UPDATE
 //	reference: the schema and table referred to, the column or "key " and the key, ON DELETE, ON UPDATE
 //	view:      its query, or nothing if that is hidden
@@ -110,7 +110,9 @@ func (c *Catalog) build(name sqltext.Name, facts []fact) (t *Table, locked bool)
 	}
 	t.Signature = xxh3.HashString(c.base.charset)
 	definition := facts[0].values[1]
-	for _, f := range slices.Compact(facts) {
+	facts = slices.Compact(facts)
+	t.OrdinaryIndexes = ordinaryIndexes(facts)
+	for _, f := range slices.DeleteFunc(facts, fact.isOrdinaryIndex) {
 		text := strconv.Itoa(int(f.kind)) + strings.Join(f.values[:], "\x00")
 		t.Signature = xxh3.HashStringSeed(text, t.Signature)
 		if f.kind >= childFact {

@@ -134,8 +134,8 @@ var mysqlParts = []mysqlPart{
 	{"column", "columns", "table_schema", "table_name", "", "ordinal_position", []string{
 		"column_name", "data_type", "collation_name", "LOWER(CONCAT(extra, ' ', column_type))", "generation_expression",
 	}},
-	{"key", "statistics", "table_schema", "table_name", "AND non_unique = 0", "seq_in_index", []string{
-		"index_name", "column_name",
+	{"key", "statistics", "table_schema", "table_name", "", "seq_in_index", []string{
+		"index_name", "column_name", "IF(non_unique = 0, '', 'ordinary')",
 	}},
 	{"reference", "referential_constraints", "constraint_schema", "table_name", "", "0", []string{
 		"unique_constraint_schema", "referenced_table_name", "CONCAT('key ', unique_constraint_name)",

@@ -267,10 +267,11 @@ var postgresFacts = func() string {
 			"CASE WHEN NOT l.collisdeterministic THEN 'nondeterministic' END",
 			`concat_ws(' ', a.atttypid, a.atttypmod, a.attcollation, labels.stamp,
 				CASE WHEN a.attgenerated <> '' THEN 'generated' END)`),
-		fact("key", "k.position", `JOIN pg_index i ON i.indrelid = rel.oid AND i.indisunique AND i.indpred IS NULL
+		fact("key", "k.position", `JOIN pg_index i ON i.indrelid = rel.oid
 			JOIN unnest(i.indkey) WITH ORDINALITY k(attnum, position) ON k.position <= i.indnkeyatts
 			LEFT JOIN pg_attribute a ON a.attrelid = rel.oid AND a.attnum = k.attnum`,
-			"CASE WHEN i.indisprimary THEN 'PRIMARY' ELSE i.indexrelid::text END", "a.attname"),
+			"CASE WHEN i.indisprimary THEN 'PRIMARY' ELSE i.indexrelid::text END", "a.attname",
+			"CASE WHEN NOT i.indisunique OR i.indpred IS NOT NULL THEN 'ordinary' END"),
 		fact("child", "0", "JOIN pg_trigger g ON g.tgrelid = rel.oid AND g.tgfoid IN "+postgresActions+`
 			JOIN pg_constraint f ON f.oid = g.tgconstraint
 			JOIN pg_attribute a ON a.attrelid = rel.oid AND a.attnum = ANY (f.confkey)`+postgresOther("f.conrelid"),

@@ -49,7 +49,7 @@ func (s schema) link() schema {
 	linked := make(schema, len(s))
 	for name, e := range s {
 		t := e.described.withLinks(children[name], outside[name])
-		if e.table == nil || e.table.Signature != t.Signature {
+		if e.table == nil || e.table.Signature != t.Signature || !e.table.hasIndexesOf(t) {
 			changed := *e
 			changed.table = t
 			e = &changed

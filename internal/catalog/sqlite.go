@@ -133,7 +133,8 @@ var sqliteFacts = func() string {
 		fact("key", "c.pk", "FROM m, pragma_table_info(m.name, 'main') c"+stored+" AND c.pk > 0",
 			"'PRIMARY'", "c.name"),
 		fact("key", "c.seqno", "FROM m, pragma_index_list(m.name, 'main') i, pragma_index_info(i.name, 'main') c"+
-			stored+` AND i."unique" AND NOT i.partial AND i.origin <> 'pk'`, "i.name", "c.name"),
+			stored+" AND i.origin <> 'pk'", "i.name", "c.name",
+			`CASE WHEN NOT i."unique" OR i.partial THEN 'ordinary' END`),
 		fact("reference", "f.id", "FROM m, pragma_foreign_key_list(m.name, 'main') f"+stored,
 			"'main'", `f."table"`, `COALESCE(f."to", 'key PRIMARY')`, "f.on_delete", "f.on_update"),
 		fact("trigger", "0", "FROM m WHERE m.type = 'trigger'", "m.name", "''", "''", "m.sql"),

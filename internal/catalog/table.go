@@ -16,7 +16,9 @@ type Table struct {
 	PrimaryKey []*Column
 	// UniqueKeys lists the other unique keys. An expression in one is nil.
 	UniqueKeys [][]*Column
-	// Signature changes whenever anything in this description does.
+	// OrdinaryIndexes names the columns of the other indexes, partial ones included. An expression is "".
+	OrdinaryIndexes [][]string
+	// Signature changes whenever anything else in this description does.
 	Signature uint64
 
 	// Uncacheable says why the table's rows cannot be cached, if they cannot.
