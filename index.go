@@ -1,7 +1,6 @@
 package kasket
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,7 +85,6 @@ func (c *Cache) declare(models declare.Models) (*declare.Set, error) {
 		default:
 			specs[i] = Model(model).spec
 		}
-		specs[i].Err = cmp.Or(specs[i].Err, checkReloadBefore(&specs[i], lifetimes{c.config.TTL}))
 	}
 	return declare.NewSet(specs, models, c.monitor)
 }

@@ -46,7 +46,7 @@ type Config struct {
 	Namespace string
 
 	// TTL is the longest that an entry lives, and so the longest that a write
-	// which bypasses GORM can go unseen. The default is one hour.
+	// which bypasses GORM can go unseen. The default is one minute.
 	TTL time.Duration
 
 	// MaxCollectionSize is the most rows that are cached for one value of an

@@ -7,12 +7,11 @@ import (
 	"time"
 
 	"gorm.io/gorm/clause"
-
-	"github.com/kasket-go/kasket/internal/declare"
 )
 
 const (
-	defaultTTL = time.Hour
+	// defaultTTL is short, since it is how long a write that bypasses the plugin can go unseen.
+	defaultTTL = time.Minute
 	// maxTTL keeps sums of durations from overflowing.
 	maxTTL = 10 * 365 * 24 * time.Hour
 	// tokenMargin lets a token outlive the entries that depend on it.
@@ -58,19 +57,11 @@ func (l lifetimes) Token(asked, declared time.Duration) time.Duration {
 	return max(asked, l.Entry(0, declared)) + tokenMargin
 }
 
-// untilReload returns how long after a load a whole table is due, allowing for jitter.
-func untilReload(ttl, lead time.Duration) time.Duration { return ttl - ttl/10 - cmp.Or(lead, ttl/10) }
-
-// reloadInterval has a floor, because another declaration of the table may have shortened its TTL.
+// reloadInterval returns how long after a load a whole table is due, allowing for jitter.
 func reloadInterval(ttl, lead time.Duration) time.Duration {
-	return max(untilReload(ttl, lead), ttl/10)
-}
-
-func checkReloadBefore(spec *declare.Spec, l lifetimes) error {
-	ttl := l.Entry(0, spec.TTL)
-	if !spec.Whole || untilReload(ttl, spec.ReloadBefore) > 0 {
-		return nil
+	shortestLife := ttl - ttl/10
+	if lead >= shortestLife {
+		return ttl / 2 // the lead was meant for a longer TTL
 	}
-	return fmt.Errorf("ReloadBefore(%v): the duration must be less than nine tenths of the TTL, %v",
-		spec.ReloadBefore, ttl)
+	return max(shortestLife-cmp.Or(lead, ttl/10), ttl/10)
 }

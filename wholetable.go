@@ -33,7 +33,8 @@ func (d *Declaration) ChunkSize(rows int) *Declaration {
 }
 
 // ReloadBefore sets how long before its first entry can expire a WholeTable is
-// loaded again. The default is a tenth of its TTL.
+// loaded again. The default is a tenth of its TTL. If the TTL has no room for the
+// lead, the table is loaded twice in each TTL.
 func (d *Declaration) ReloadBefore(lead time.Duration) *Declaration {
 	d.spec.ReloadBefore = lead
 	return d.require(lead > 0, "ReloadBefore(%v): the duration must be positive", lead)

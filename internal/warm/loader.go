@@ -189,9 +189,15 @@ func (l *Loader) load(ctx context.Context, force bool) error {
 		return err
 	}
 	l.epoch = epoch
-	l.due = began.Add(l.host.Interval(config.Lifetimes.Entry(0, t.table.Policy.TTL), l.Declared.Spec.ReloadBefore))
+	interval := l.host.Interval(config.Lifetimes.Entry(0, t.table.Policy.TTL), l.Declared.Spec.ReloadBefore)
+	l.due = began.Add(interval)
 	if total == 0 {
 		l.due = began.Add(control.ViewTTL) // it may be about to be seeded
+	}
+	if state == Loaded && event.Duration > interval/10 {
+		config.Monitor.Warn("slow load "+t.rowName, fmt.Sprintf("%s spends over a tenth of its time loading: %v in "+
+			"every %v. Give it a longer TTL with ExpiresIn, or declare it without WholeTable.",
+			t.rowName, event.Duration.Round(time.Millisecond), interval))
 	}
 	was := State(l.state.Swap(int32(state)))
 	if total > 0 || was != state {

@@ -74,7 +74,7 @@ func TestMistakesAreNamed(t *testing.T) {
 			{"ExpiresIn(0s)", plugin(kasket.Model(&m.Post{}).ExpiresIn(0))},
 			{"ChunkSize(-1)", plugin(kasket.Model(&m.Post{}).WholeTable().ChunkSize(-1))},
 			{"need WholeTable", plugin(kasket.Model(&m.Post{}).ChunkSize(5))},
-			{"ReloadBefore(2h0m0s)", plugin(kasket.Model(&m.Post{}).WholeTable().ReloadBefore(2 * time.Hour))},
+			{"ReloadBefore(0s)", plugin(kasket.Model(&m.Post{}).WholeTable().ReloadBefore(0))},
 			{"use kasket.Table", plugin("posts")},
 			{"the model is nil", plugin(nil, nil)},
 			{"*Declaration is nil", plugin((*kasket.Declaration)(nil))},
