@@ -182,6 +182,9 @@ func (c *Catalog) activeIndirect() []*function {
 	return c.indirect
 }
 
+// HasFunction reports whether the user has a function of this name, which is in lower case.
+func (c *Catalog) HasFunction(name string) bool { return len(c.functions.byName[name]) > 0 }
+
 // MayWrite reports whether any of the named functions is one of the user's
 // that may change rows or its connection's settings.
 func (c *Catalog) MayWrite(calls []string) bool {

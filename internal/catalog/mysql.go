@@ -19,11 +19,9 @@ var mysqlTraits = traits{
 	caselessColumns:  true,
 	slowSurvey:       true,
 	connectionsQuery: "SELECT id FROM information_schema.processlist" + mysqlAllRows,
-	// It needs the PROCESS right.
-	transactionsQuery: "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_rows_modified > 0" + mysqlAllRows,
 
-	answers:    regexp.MustCompile(`^Error 1\d{3}\b`),
-	rejections: regexp.MustCompile(`^Error (1054|1064|1142|1143|1146|1176)\b`),
+	answers:    regexp.MustCompile(`^Error [134]\d{3}\b`),
+	rejections: regexp.MustCompile(`^Error (1054|1064|1099|1100|1142|1143|1146|1176)\b`),
 	violations: regexp.MustCompile(`^Error (1048|1062|1264|1364|1366|1406|1451|1452|3819|4025)\b`),
 	denials:    regexp.MustCompile(`Error (114[23]|1290|1792|1836)\b`),
 

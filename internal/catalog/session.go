@@ -106,12 +106,18 @@ func LiveConnections(ctx context.Context, q Querier, server sqltext.Server, ids 
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !live[id] }), nil
 }
 
-// OpenTransactions names the transactions that have written and not ended.
+// OpenTransactions names the transactions that have written and not ended. MySQL
+// cannot tell: its list is not refreshed for as long as anybody keeps reading it.
 func OpenTransactions(ctx context.Context, q Querier, server sqltext.Server) (ids []string, err error) {
-	if text := servers[server].traits().transactionsQuery; text != "" {
-		err = query{text: text}.read(ctx, q, func(row []string) { ids = append(ids, row[0]) })
+	switch t := servers[server].traits(); {
+	case t.inProcess:
+		return nil, nil
+	case t.transactionsQuery == "":
+		return nil, errors.ErrUnsupported
+	default:
+		err = query{text: t.transactionsQuery}.read(ctx, q, func(row []string) { ids = append(ids, row[0]) })
+		return ids, err
 	}
-	return ids, err
 }
 
 // Schemas returns the schemas of Path, in order.

@@ -86,8 +86,27 @@ func (c *Call) On(ctx context.Context, pool gorm.ConnPool) (r Reply, err error) 
 	} else {
 		r.Result, err = pool.ExecContext(ctx, c.SQL, c.Args...)
 	}
+	if r.Result != nil {
+		r.Result = detach(r.Result)
+	}
 	return r, err
 }
+
+// detached is a result that has been read. That of database/sql locks its
+// connection for each answer, and so would wait for whoever has that next.
+type detached struct {
+	id, count       int64
+	idErr, countErr error
+}
+
+func detach(result sql.Result) (d detached) {
+	d.id, d.idErr = result.LastInsertId()
+	d.count, d.countErr = result.RowsAffected()
+	return d
+}
+
+func (d detached) LastInsertId() (int64, error) { return d.id, d.idErr }
+func (d detached) RowsAffected() (int64, error) { return d.count, d.countErr }
 
 // affected returns how many rows the database says it changed, or -1.
 func (r Reply) affected() int {

@@ -25,7 +25,9 @@ const (
 // countsRows is false for a write that returns rows, of which MariaDB counts none.
 func (mysql) countsRows(statement *sqltext.Write) bool { return !statement.Returning }
 
-func (mysql) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Dialect.Quote(c.Name) }
+func (mysql) selector(w *write, c *catalog.Column, _ string) string {
+	return w.Session.Dialect.Quote(c.Name)
+}
 
 func (mysql) builder(w *write) *sqltext.Builder {
 	return &sqltext.Builder{Dialect: w.Session.Dialect, InlineNumbers: true}

@@ -20,7 +20,9 @@ func (sqlite) countsRows(statement *sqltext.Write) bool {
 	return !statement.Returning && strings.TrimSpace(next) == ""
 }
 
-func (sqlite) selector(w *write, c *catalog.Column, _ string) string { return w.Session.Dialect.Quote(c.Name) }
+func (sqlite) selector(w *write, c *catalog.Column, _ string) string {
+	return w.Session.Dialect.Quote(c.Name)
+}
 
 func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) {
 	// Drivers differ in what they make of rows that nobody asked for.

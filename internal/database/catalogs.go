@@ -34,6 +34,7 @@ type Catalogs struct {
 	sessions *Sessions
 	member   *control.Member
 	names    *control.Names
+	warn     func(key, message string)
 	// changed is told of each new catalog, and revokes the tables whose cached rows may be wrong.
 	changed func(ctx context.Context, conn gorm.ConnPool, suspect *change.Set) error
 
@@ -170,6 +171,10 @@ func (c *Catalogs) check(ctx context.Context, conn gorm.ConnPool) error {
 	cat, affected, err := reload(ctx, conn)
 	if err != nil {
 		return err
+	}
+	if cat == last.Catalog && clock.Since(began) >= readerTrust && c.job.Took() >= readerTrust {
+		c.warn("slow catalog", "nothing is cached while a check of the catalog takes over 3 seconds; "+
+			"lower the database's load, or the number of its tables")
 	}
 	if cat != last.Catalog {
 		next := &Version{Catalog: cat}

@@ -127,7 +127,7 @@ func (c *claims) processStep(ctx context.Context) func(context.Context, gorm.Con
 }
 
 func (c *claims) hasObserver(ctx context.Context) bool {
-	if c.shared == nil {
+	if c.shared == nil || c.shared.LastID() == "" { // then nothing that this process caches is there
 		return false
 	}
 	ops := []store.Op{{Kind: store.Get, Key: c.observerKey}}

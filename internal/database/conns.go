@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
@@ -25,8 +26,8 @@ type Conns struct {
 	lent atomic.Int32
 	// closed is set once no more goroutines may start.
 	closed atomic.Bool
-	// reliedOn is set while the application seems to count on getting the same connection each time.
-	reliedOn atomic.Bool
+	// reliedOnUntil is set while the application seems to count on getting the same connection each time.
+	reliedOnUntil atomic.Int64
 	// primed is set from a statement such as SET TRANSACTION until the one that it is meant for.
 	primed atomic.Bool
 	// hidesIsolation is set once SET TRANSACTION has been seen outside a transaction.
@@ -74,31 +75,35 @@ func (c *Conns) Spare(ctx context.Context) (conn gorm.ConnPool, release func(), 
 	return conn, release, err == nil
 }
 
-// place returns where housekeeping runs that a caller asks for.
+// place returns where housekeeping runs that a caller asks for. It is beside the application's statements
+// unless the application could tell. A second SQLite connection could lock the database, or open another one.
 func (c *Conns) place(caller Caller) tasks.Place {
-	switch {
-	case c.primed.Load() || c.inTransaction.Load():
+	if c.primed.Load() || c.inTransaction.Load() {
 		return tasks.Nowhere
-	case !c.takesTurns(caller):
+	}
+	stats := c.db.Stats()
+	if !caller.holdsConn && stats.InUse > int(c.wanted.Load()) {
+		c.reliedOnUntil.Store(0) // a program that runs statements side by side cannot count on it
+	}
+	until := clock.Instant(c.reliedOnUntil.Load())
+	takesTurns := c.alwaysTakesTurns() || until != 0 && clock.Now() < until
+	switch {
+	case !takesTurns && stats.MaxOpenConnections != 1:
 		return tasks.Background
 	case caller.holdsConn:
 		return tasks.Nowhere
+	case takesTurns:
+		return tasks.Here
 	}
-	return tasks.Here
+	return tasks.Briefly // or it could come between any two statements
 }
 
-// takesTurns reports whether housekeeping must run between the application's statements instead of
-// beside them. A second SQLite connection could lock the database, or open another one. And where
-// there is only one connection, the background would take it at any moment.
-func (c *Conns) takesTurns(caller Caller) bool {
-	if c.alwaysTakesTurns() {
-		return true
+// relyOn notes that a statement leaves state on a pooled connection.
+func (c *Conns) relyOn(d time.Duration) {
+	until := int64(clock.Now().Add(d))
+	if last := c.reliedOnUntil.Load(); last == 0 || last < until {
+		c.reliedOnUntil.Store(until)
 	}
-	stats := c.db.Stats()
-	if !caller.holdsConn && stats.InUse > int(c.lent.Load()) {
-		c.reliedOn.Store(false) // a program that runs statements side by side cannot count on it
-	}
-	return stats.MaxOpenConnections == 1 || c.reliedOn.Load()
 }
 
 func (c *Conns) alwaysTakesTurns() bool { return c.server == sqltext.SQLite || c.closed.Load() }
@@ -126,6 +131,9 @@ func (c *Conns) Unprime() {
 
 // HidesIsolation reports whether a transaction may have another isolation level than it was begun with.
 func (c *Conns) HidesIsolation() bool { return c.hidesIsolation.Load() }
+
+// AreAllClosed reports whether the pool has no connection.
+func (c *Conns) AreAllClosed() bool { return c.db.Stats().OpenConnections == 0 }
 
 // SetInTransaction notes whether a raw transaction is open on the pool itself.
 func (c *Conns) SetInTransaction(open bool) { c.inTransaction.Store(open) }

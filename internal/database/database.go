@@ -15,7 +15,6 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/fetch"
-	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/invalidate"
 	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/read"
@@ -64,6 +63,7 @@ type Database struct {
 	polls, payments tasks.Job
 	debts           debts
 	indexes         indexMemo
+	met             met
 	warnPrivate     sync.Once
 }
 
@@ -71,23 +71,21 @@ var errManualCommit = errors.New("the connections have autocommit=0, so each may
 	"kasket cannot see; set autocommit=1 in the DSN, and use db.Transaction")
 
 // open finds or creates the control table of the database that cat describes, and registers there.
-func open(ctx context.Context, config *Config, pool gorm.ConnPool, cat *catalog.Catalog) (*Database, error) {
+// sibling, if not nil, is the same database as another pool reaches it.
+func open(ctx context.Context, config *Config, at place, sibling *Database) (*Database, error) {
+	pool, cat := at.pool, at.catalog
 	if cat.ManualCommit {
 		return nil, errManualCommit
-	}
-	db, err := gormx.DBOf(pool)
-	if err != nil {
-		return nil, err
 	}
 	driver, err := read.SampleDriver(ctx, pool, cat.Dialect.Server)
 	if err != nil {
 		return nil, err
 	}
-	d := &Database{config: config, Conns: Conns{Pool: pool, db: db, server: cat.Dialect.Server}}
+	d := &Database{config: config, Conns: Conns{Pool: pool, db: at.db, server: cat.Dialect.Server}}
 	d.Sessions = Sessions{server: cat.Dialect.Server, usual: cat.Session, odd: map[string]bool{}, temporary: map[string]bool{}}
-	d.Sessions.perContext = cat.Dialect.Server == sqltext.Postgres && readsContext(db)
+	d.Sessions.setup = at.setup
 	err = d.Conns.With(ctx, func(conn gorm.ConnPool) error {
-		if err := d.join(ctx, conn, cat); err != nil {
+		if err := d.join(ctx, conn, cat, sibling); err != nil {
 			return err
 		}
 		d.wire(cat, driver)
@@ -97,7 +95,12 @@ func open(ctx context.Context, config *Config, pool gorm.ConnPool, cat *catalog.
 }
 
 // join finds the control table.
-func (d *Database) join(ctx context.Context, conn gorm.ConnPool, cat *catalog.Catalog) (err error) {
+func (d *Database) join(ctx context.Context, conn gorm.ConnPool, cat *catalog.Catalog, sibling *Database) (err error) {
+	if d.config.SingleProcess && sibling != nil {
+		d.Member = sibling.Member
+		d.Names = sibling.Names
+		return nil
+	}
 	if d.config.SingleProcess {
 		d.Member = control.NewMember(control.NewMemory())
 		d.Names = control.NewNames(d.config.Namespace, cat.Database, cmp.Or(cat.Schemas()...))
@@ -118,7 +121,7 @@ func (d *Database) wire(cat *catalog.Catalog, driver string) {
 	config, stores, group := d.config, d.config.Reads.Stores, d.config.Tasks
 	const roundTime = 5 * control.ViewTTL
 	d.polls = tasks.Job{
-		Group: group, Timeout: roundTime, Rest: retryInterval,
+		Group: group, Moment: Reader.limit(), Timeout: roundTime, Rest: retryInterval,
 		Work: d.reporting("read "+control.TableName, d.pollRound),
 	}
 	d.payments = tasks.Job{Group: group, Timeout: math.MaxInt64, Work: d.payDebts}
@@ -128,7 +131,7 @@ func (d *Database) wire(cat *catalog.Catalog, driver string) {
 		observerKey: d.Names.Space("").MarkerKey("observer"),
 	}
 	d.claims.job = tasks.Job{
-		Group: group, Timeout: Patience, Rest: control.ViewTTL,
+		Group: group, Moment: Reader.limit(), Timeout: Patience, Rest: control.ViewTTL,
 		Work: d.reporting("write "+control.TableName, d.claims.round),
 	}
 	if !stores.Shared.InProcess() {
@@ -140,7 +143,8 @@ func (d *Database) wire(cat *catalog.Catalog, driver string) {
 		wantedSchemas: map[string]bool{},
 	}
 	d.Catalogs.job = tasks.Job{
-		Group: group, Timeout: Patience, Rest: retryInterval, Work: d.reporting("read the catalog", d.Catalogs.round),
+		Group: group, Moment: Reader.limit(), Timeout: Patience, Rest: retryInterval,
+		Work: d.reporting("read the catalog", d.Catalogs.round),
 	}
 	d.Catalogs.version.Store(&Version{Catalog: cat})
 

@@ -14,17 +14,20 @@ import (
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
-// migrator is the caller that has run DDL. It waits for the catalog so that no other statement has to.
+// migrator is the caller that has added a trigger or cascade. Without the catalog it must close every table.
 var migrator = Caller{patience: 2 * time.Second}
 
 // Migrated is called when DDL of this process has committed. conn is the connection
 // that the caller still holds, if any, which is in no transaction.
 func (d *Database) Migrated(ctx context.Context, conn gorm.ConnPool, changesCascades bool) {
-	caller := migrator
+	mustTell := changesCascades && !d.Member.View().Alone
+	caller := Writer
+	if mustTell {
+		caller = migrator
+	}
 	if conn != nil {
 		caller = caller.Holding()
 	}
-	mustTell := changesCascades && !d.Member.View().Alone
 	// Where housekeeping takes turns, the next statement that needs the catalog can check it once for many steps.
 	checked := (mustTell || d.Conns.place(caller) == tasks.Background) && d.Catalogs.Check(ctx, caller)
 	if !checked {

@@ -30,6 +30,8 @@ func (d *Database) Enter(
 		return nil, nil, reason.Transaction
 	case d.Conns.primed.Load():
 		return nil, nil, reason.Session
+	case d.callersMayDiffer():
+		return nil, nil, reason.UnknownTenant
 	}
 	d.Refresh(ctx, Reader, began)
 	// The catalog is taken after its age, which is set last.
@@ -67,10 +69,10 @@ func (d *Database) Resolve(
 	switch {
 	case err != nil:
 		return nil, reason.Refreshing
-	case t == nil:
-		return nil, reason.NoTable
 	case d.mayBeAnothers(ctx, cat, name, t):
 		return nil, reason.UnknownTenant
+	case t == nil:
+		return nil, reason.NoTable
 	case d.table == nil || t.Name.Schema == d.Names.Home():
 		return t, nil
 	case control.TableOf(cat, &d.Names, t.Name.Schema) != nil:

@@ -12,6 +12,7 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -98,8 +99,14 @@ func (d *Database) RefreshCatalog(ctx context.Context, caller Caller) {
 
 // KeepConnection is called before a statement that leaves state on a pooled connection. Such a
 // program counts on getting that connection again, so housekeeping must not take it, or put another on top.
-func (d *Database) KeepConnection(ctx context.Context) {
-	d.Conns.reliedOn.Store(true)
+func (d *Database) KeepConnection(ctx context.Context, verdict *sqltext.Statement) {
+	// Settings are made for the statements that follow. A lock is kept for a whole job.
+	const settingTime, lockTime = time.Minute, time.Hour
+	if verdict.TakesLock {
+		d.Conns.relyOn(lockTime)
+	} else {
+		d.Conns.relyOn(settingTime)
+	}
 	for _, job := range []*tasks.Job{&d.polls, &d.Catalogs.job, &d.claims.job} {
 		job.Ask(ctx, tasks.Nowhere).Wait(ctx, Writer.limit())
 	}

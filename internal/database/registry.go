@@ -75,10 +75,15 @@ func (r *Registry) attach(ctx context.Context, pool gorm.ConnPool) (*Database, e
 	if err != nil {
 		return nil, err
 	}
-	if d := r.sameAs(cat); d != nil {
+	db, err := gormx.DBOf(pool)
+	if err != nil {
+		return nil, err
+	}
+	at := place{pool: pool, db: db, catalog: cat, setup: gormx.SetupOf(pool, db, Patience)}
+	if d := r.first(at.isServedBy); d != nil {
 		return d, nil
 	}
-	d, err := open(ctx, r.config, pool, cat)
+	d, err := open(ctx, r.config, at, r.first(at.sharesTablesWith))
 	if err != nil {
 		return nil, err
 	}
@@ -89,14 +94,29 @@ func (r *Registry) attach(ctx context.Context, pool gorm.ConnPool) (*Database, e
 	return d, nil
 }
 
-// sameAs returns the database that another pool to the same place has opened, or nil.
-func (r *Registry) sameAs(cat *catalog.Catalog) *Database {
+// place is where a pool leads.
+type place struct {
+	pool    gorm.ConnPool
+	db      *sql.DB
+	catalog *catalog.Catalog
+	setup   gormx.Setup
+}
+
+func (p place) isServedBy(d *Database) bool {
+	return p.sharesTablesWith(d) && d.Catalogs.Latest().Session == p.catalog.Session && d.Sessions.setup == p.setup
+}
+
+func (p place) sharesTablesWith(d *Database) bool {
+	other := d.Catalogs.Latest()
+	return other.Instance == p.catalog.Instance && other.Database == p.catalog.Database && !p.catalog.Transient
+}
+
+// first returns the first open database that matches, or nil.
+func (r *Registry) first(matches func(*Database) bool) *Database {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, d := range r.all {
-		if d.Catalogs.Latest().Session == cat.Session && !cat.Transient {
-			return d
-		}
+	if i := slices.IndexFunc(r.all, matches); i >= 0 {
+		return r.all[i]
 	}
 	return nil
 }
@@ -118,7 +138,7 @@ func (r *Registry) find(base gorm.ConnPool) (*Database, *attachment) {
 	}
 	db, err := gormx.DBOf(base)
 	if err != nil || db == r.main.Conns.db {
-		return r.main, nil // db.Connection does not tell, and is on the main pool
+		return r.main, nil
 	}
 	known, ok := r.attachments.Load(db)
 	if !ok {

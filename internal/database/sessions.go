@@ -2,12 +2,16 @@ package database
 
 import (
 	"context"
+	"database/sql"
 	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
+	"gorm.io/gorm"
+
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
@@ -17,12 +21,13 @@ const maxTemporary = 1000
 // Sessions tracks the ways in which the pool's connections stop being alike.
 type Sessions struct {
 	server sqltext.Server
-	// perContext is set if the driver sets connections up from the caller's context.
-	perContext bool
+	setup  gormx.Setup
 	// diverged is set while odd has any.
 	diverged atomic.Bool
 	// hides is set once a temporary table has had a real table's name.
 	hides atomic.Bool
+	// HasTrigger is set once some connection has had a trigger of its own, which no catalog shows.
+	HasTrigger atomic.Bool
 
 	mu    sync.RWMutex
 	usual catalog.Session
@@ -35,10 +40,9 @@ type Sessions struct {
 func (s *Sessions) Diverged() bool { return s.diverged.Load() }
 
 // MayDiffer reports whether a connection from the pool may have other settings than the catalog's.
-func (s *Sessions) MayDiffer() bool { return s.perContext || s.Diverged() }
+func (s *Sessions) MayDiffer() bool { return s.setup != gormx.Alike || s.Diverged() }
 
-// Check notes whether a connection's settings are the usual ones. It must come before the connection goes back.
-func (s *Sessions) Check(ctx context.Context, conn catalog.Querier) {
+func (s *Sessions) check(ctx context.Context, conn catalog.Querier) {
 	session, id, err := catalog.ReadSession(ctx, conn, s.server)
 	if err != nil {
 		return // The connection is gone, and its settings with it.
@@ -46,7 +50,7 @@ func (s *Sessions) Check(ctx context.Context, conn catalog.Querier) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	session.Instance = s.usual.Instance
-	if s.perContext {
+	if s.setup != gormx.Alike {
 		session.Path = s.usual.Path // the driver sets it again for the next caller
 	}
 	if session == s.usual {
@@ -55,6 +59,21 @@ func (s *Sessions) Check(ctx context.Context, conn catalog.Querier) {
 		s.odd[id] = true
 	}
 	s.diverged.Store(len(s.odd) > 0)
+}
+
+// unknownConnection stands for one that a wrapper of the pool has picked. It is never known to have closed.
+const unknownConnection = ""
+
+// CheckSession notes whether a statement has left the usual settings on conn, before that goes back to the pool.
+func (d *Database) CheckSession(ctx context.Context, conn gorm.ConnPool) {
+	s := &d.Sessions
+	s.check(ctx, conn)
+	if _, isPinned := conn.(*sql.Conn); !isPinned && d.Conns.db.Stats().OpenConnections > 1 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.odd[unknownConnection] = true
+		s.diverged.Store(true)
+	}
 }
 
 // forgetClosed forgets the odd connections that the pool has closed since.
@@ -72,7 +91,7 @@ func (s *Sessions) forgetClosed(ctx context.Context, conn catalog.Querier) error
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, id := range ids {
-		if !slices.Contains(live, id) {
+		if id != unknownConnection && !slices.Contains(live, id) {
 			delete(s.odd, id)
 		}
 	}

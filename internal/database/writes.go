@@ -68,9 +68,12 @@ func (d *Database) IsWorthLearning(affected *catalog.Affected, model *schema.Sch
 // CanRunBeside reports whether housekeeping can run while the caller holds a connection.
 func (d *Database) CanRunBeside() bool { return d.Conns.place(Writer.Holding()) == tasks.Background }
 
-// NoteTemporary remembers the temporary tables that a statement has created.
-func (d *Database) NoteTemporary(names []sqltext.Name) {
-	for _, name := range names {
+// NoteTemporary remembers the temporary tables and triggers that a statement has created.
+func (d *Database) NoteTemporary(verdict *sqltext.Statement) {
+	if verdict.HidesTrigger {
+		d.Sessions.HasTrigger.Store(true)
+	}
+	for _, name := range verdict.Temporary {
 		d.Sessions.NoteTemporary(d.Catalogs.Latest(), name)
 	}
 }

@@ -72,6 +72,11 @@ func (a *Adopter) Install(db *gorm.DB) error {
 		update.Before(first(update.Get, "gorm:update")).Register(again, a.enterWrite),
 		remove.Before(first(remove.Get, "gorm:delete")).Register(again, a.enterWrite),
 		c.Raw().Before(first(c.Raw().Get, "gorm:raw")).Register(enter, a.enterWrite),
+		// So may one that is registered later, just before the step that writes.
+		a.enterInside("gorm:create", create.Get, create.Replace),
+		a.enterInside("gorm:update", update.Get, update.Replace),
+		a.enterInside("gorm:delete", remove.Get, remove.Replace),
+		a.enterInside("gorm:raw", c.Raw().Get, c.Raw().Replace),
 		c.Query().Before(first(c.Query().Get, "gorm:query")).Register(enter, a.enterRead),
 		c.Row().Before(first(c.Row().Get, "gorm:row")).Register(enter, a.enterRead),
 
@@ -82,6 +87,19 @@ func (a *Adopter) Install(db *gorm.DB) error {
 		c.Query().After("*").Register(leave, restorePool),
 		c.Row().After("*").Register(leave, restorePool),
 	)
+}
+
+func (a *Adopter) enterInside(
+	name string, get func(string) func(*gorm.DB), replace func(string, func(*gorm.DB)) error,
+) error {
+	step := get(name)
+	if step == nil {
+		return nil
+	}
+	return replace(name, func(db *gorm.DB) {
+		a.enter(db)
+		step(db)
+	})
 }
 
 // enterRead costs next to nothing if the statement's pool has its gate in front, as it usually does.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"reflect"
 	"time"
 
 	"gorm.io/gorm"
@@ -149,7 +150,7 @@ func (g *gate) PrepareContext(ctx context.Context, text string) (*sql.Stmt, erro
 }
 
 // GetDBConn implements [gorm.GetDBConnector], which keeps db.DB working.
-func (g *gate) GetDBConn() (*sql.DB, error) { return DBOf(g.base) }
+func (g *gate) GetDBConn() (*sql.DB, error) { return stockDB(g.base) }
 
 // Pool stands in for a pool or a connection, so that nothing passes it unseen.
 type Pool struct{ gate }
@@ -243,8 +244,27 @@ func Begin(ctx context.Context, pool gorm.ConnPool, opts *sql.TxOptions) (gorm.C
 	return nil, gorm.ErrInvalidTransaction
 }
 
-// DBOf returns the *sql.DB behind a pool or transaction.
+// CanBegin reports whether Begin has any chance.
+func CanBegin(pool gorm.ConnPool) bool {
+	switch pool.(type) {
+	case gorm.TxBeginner, gorm.ConnPoolBeginner:
+		return true
+	}
+	return false
+}
+
+// DBOf returns the *sql.DB behind a pool, a connection or a transaction.
 func DBOf(pool gorm.ConnPool) (*sql.DB, error) {
+	if conn, ok := pool.(*sql.Conn); ok {
+		if db, ok := privateAs[**sql.DB](reflect.ValueOf(conn), "db"); ok {
+			return *db, nil
+		}
+	}
+	return stockDB(pool)
+}
+
+// stockDB is what db.DB returns for a pool.
+func stockDB(pool gorm.ConnPool) (*sql.DB, error) {
 	return (&gorm.DB{Config: &gorm.Config{ConnPool: pool}}).DB()
 }
 

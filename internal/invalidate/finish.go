@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 )
@@ -21,6 +22,9 @@ func (w *writer) finish(ctx context.Context) (safeAt clock.Instant) {
 	if outdated || len(w.uncovered(view)) > 0 || w.iv.Database.HasTablesElsewhere(&w.commit.Changes) {
 		var err error
 		safeAt, err = w.revokeAfter(ctx, outdated)
+		if err != nil && w.commit.IsQuery && catalog.IsDenied(err) {
+			return 0
+		}
 		if err != nil {
 			w.iv.Observer.Failed(ctx, "", committed, err)
 			w.iv.Database.FlushLater()

@@ -90,6 +90,8 @@ type Commit struct {
 	Conn gorm.ConnPool
 	// Tx is what runs SQL inside the transaction, unless Kind is Statement.
 	Tx gorm.ConnPool
+	// IsQuery is set if only a function that it calls may write. A role that may not revoke is taken not to.
+	IsQuery bool
 	// Run takes the step. It is nil if the changes are visible already.
 	Run func() (Outcome, error)
 }

@@ -100,7 +100,7 @@ func (w *writer) revokeOutside(ctx context.Context, view *control.View, rows []s
 		return nil
 	}
 	w.iv.Observer.Failed(ctx, "", began, err)
-	if catalog.IsDenied(err) {
+	if catalog.IsDenied(err) && !w.commit.IsQuery {
 		return err
 	}
 	return nil

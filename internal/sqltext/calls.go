@@ -38,6 +38,9 @@ func (l *lexer) expectsInfix(t token) bool {
 		l.endsOperand(t) && !t.is("perform", "return")
 }
 
+var lockFunctions = wordsOf(`get_lock pg_advisory_lock pg_advisory_lock_shared pg_try_advisory_lock
+	pg_try_advisory_lock_shared`)
+
 func (s *Statement) scanCalls(l *lexer, ts tokens) {
 	for i, t := range ts {
 		switch l.calleeAt(ts, i) {
@@ -45,6 +48,7 @@ func (s *Statement) scanCalls(l *lexer, ts tokens) {
 			s.Builtins = append(s.Builtins, t.text)
 		case otherFunction:
 			s.Calls = append(s.Calls, Lower(t.text))
+			s.TakesLock = s.TakesLock || lockFunctions.holds(t)
 			if t.text == "set_config" {
 				arguments, _, _ := ts[i+1:].group()
 				s.readSetConfig(l, arguments)

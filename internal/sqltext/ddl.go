@@ -45,6 +45,7 @@ func (s *Statement) readAlterTable(l *lexer, ts tokens) {
 // readCreate reads what follows CREATE.
 func (s *Statement) readCreate(l *lexer, ts tokens) {
 	s.noteTemporary(l, ts)
+	s.HidesTrigger = s.HidesTrigger || ts.at(0).is("temp", "temporary") && ts.at(1).is("trigger")
 	ts = ts.skip("global", "local")
 	if ts.at(0).is("table", "temp", "temporary", "unlogged", "materialized") {
 		_, query := ts.until("as", "select")

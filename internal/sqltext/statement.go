@@ -40,12 +40,16 @@ type Statement struct {
 	// DDL is set if the text may change the catalog, and ChangesCascades if it may
 	// make writes to one table change another.
 	DDL, ChangesCascades bool
+	// HidesTrigger is set if it creates a trigger that only its own connection has.
+	HidesTrigger bool
 	// Session is set if the text may change what a connection's queries mean.
 	Session bool
 	// Lasting is set if that may outlast the transaction.
 	Lasting bool
 	// Sets is set if the text changes any setting of its connection.
 	Sets bool
+	// TakesLock is set if it takes a named lock, which only its connection can give back.
+	TakesLock bool
 	// Temporary lists the temporary tables that the text creates.
 	Temporary []Name
 	// Primes is set if the text leaves something on its connection for the very next statement.
@@ -105,16 +109,23 @@ func (s *Statement) assumeTheWorst(server *traits) {
 }
 
 func (s *Statement) readAll(l *lexer, parts []tokens) {
-	inRoutine := false
+	var inRoutine, hasRoutine bool
 	for _, part := range parts {
 		// The END of a routine's body is not the END of a transaction.
 		if part[0].is("end") && (inRoutine || !l.endCommits) {
 			inRoutine = false
 			continue
 		}
+		before, beforeSavepoint := s.Transaction, s.Savepoint
 		s.read(l, part)
-		if part[0].is("create") && part.has("begin") && part.has("trigger", "function", "procedure") {
+		// Where END commits nothing, a body's last one cannot be told from those of its blocks.
+		if hasRoutine && !l.endCommits {
+			s.Transaction = before
+			s.Savepoint = beforeSavepoint
+		}
+		if part[0].is("create") && part.has("begin") && part.has("trigger", "function", "procedure", "event") {
 			inRoutine = true
+			hasRoutine = true
 		}
 	}
 }

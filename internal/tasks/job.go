@@ -16,6 +16,8 @@ type Job struct {
 	Work  func(context.Context) error
 	// Timeout bounds one round, and Rest is the time without rounds after one has failed.
 	Timeout, Rest time.Duration
+	// Moment is how long the caller waits for a round that runs Briefly.
+	Moment time.Duration
 
 	took atomic.Int64
 
@@ -38,6 +40,8 @@ type Place uint8
 const (
 	// Background is a goroutine of the job's Group.
 	Background Place = iota
+	// Briefly is the background too, but the call returns only when the round ends, or after a moment.
+	Briefly
 	// Here is the goroutine that asks, before the call returns.
 	Here
 	// Nowhere starts no round.
@@ -60,6 +64,8 @@ func (j *Job) ask(ctx context.Context, place Place, anew bool) *Round {
 		for j.advance(nil) {
 			continue // the group is closed, so nobody must wait for these rounds
 		}
+	case place == Briefly:
+		round.Wait(ctx, j.Moment)
 	}
 	return round
 }

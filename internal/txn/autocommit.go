@@ -9,6 +9,7 @@ import (
 	"github.com/kasket-go/kasket/internal/change"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/database"
+	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/invalidate"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -24,7 +25,7 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 		sc.caller = sc.caller.Holding()
 	}
 	if sc.ownSession || d.Conns.HidesIsolation() {
-		return p.runInTransaction(ctx, d, s)
+		return p.runToLearn(ctx, d, s)
 	}
 	affected := sc.affected(ctx, verdict)
 	switch {
@@ -34,7 +35,7 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 		if affected.Direct != nil {
 			d.Invalidator.RevokeAhead(ctx, p.held(), affected.Direct)
 		}
-		return p.runInTransaction(ctx, d, s)
+		return p.runToLearn(ctx, d, s)
 	}
 	// Nobody caches its tables, so it needs only a look afterwards for a claim made meanwhile.
 	reply, safeAt, err := runAlone(ctx, &sc, s, affected, p.base, p.held())
@@ -59,7 +60,12 @@ func (p *pool) held() gorm.ConnPool {
 	return nil
 }
 
-func (p *pool) runInTransaction(ctx context.Context, d *database.Database, s *statement) (change.Reply, error) {
+// runToLearn runs a write in a transaction of its own, where the application cannot tell. On
+// a connection that it holds, it may have a transaction already, or ask about its last statement.
+func (p *pool) runToLearn(ctx context.Context, d *database.Database, s *statement) (change.Reply, error) {
+	if isConn(p.base) || !gormx.CanBegin(p.base) {
+		return p.runOnConn(ctx, d, s)
+	}
 	o, err := p.host.begin(ctx, d, p.base, nil)
 	if err != nil {
 		return change.Reply{}, err
@@ -101,12 +107,12 @@ func (p *pool) runOnConn(ctx context.Context, d *database.Database, s *statement
 		reply, safeAt, err = runAlone(ctx, &sc, s, affected, conn, conn)
 		done.note(verdict, &affected)
 		if done.lasts {
-			d.Sessions.Check(context.WithoutCancel(ctx), conn)
+			d.CheckSession(context.WithoutCancel(ctx), conn)
 		}
 	}()
 	d.Conns.Note(verdict, !isConn(p.base))
 	if err == nil {
-		d.NoteTemporary(verdict.Temporary)
+		d.NoteTemporary(verdict)
 	}
 	invalidate.Wait(safeAt)
 	afterwards(context.WithoutCancel(ctx), &sc, p.held(), done, verdict.ChangesRows())
@@ -130,7 +136,7 @@ func runAlone(
 		sc.complete(ctx, &changes)
 	}
 	safeAt, err = sc.database.Invalidator.Around(ctx, invalidate.Commit{
-		Changes: changes, Conn: held,
+		Changes: changes, Conn: held, IsQuery: !verdict.ChangesRows(),
 		Run: func() (_ invalidate.Outcome, err error) {
 			reply, err = s.runOn(ctx, base)
 			return sc.outcomeOf(ctx, held, err, invalidate.MayArrive), err

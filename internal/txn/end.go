@@ -81,7 +81,7 @@ func (t *transaction) conclude(ctx context.Context, e ending, was phase) (safeAt
 		}
 		t.unblock()
 		if t.effects.lasts && e.conn != nil {
-			t.database.Sessions.Check(context.WithoutCancel(ctx), e.conn())
+			t.database.CheckSession(context.WithoutCancel(ctx), e.conn())
 		}
 	}()
 	// What a loose transaction has changed may have committed, however it ends.
@@ -101,6 +101,9 @@ func (t *transaction) conclude(ctx context.Context, e ending, was phase) (safeAt
 	commit.Kind, commit.Tx = invalidate.Transaction, e.tx()
 	commit.Run = func() (invalidate.Outcome, error) {
 		err := finish(e.finish)
+		if !t.learns {
+			return t.scope.outcomeOf(ctx, nil, err, invalidate.MayLand), err // its connection is only borrowed
+		}
 		return t.scope.outcomeOf(ctx, commit.Conn, err, invalidate.MayLand), err
 	}
 	return t.database.Invalidator.Around(ctx, commit)

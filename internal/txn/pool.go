@@ -53,8 +53,11 @@ func (p *pool) Begin(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, g
 // Run implements [gormx.Watcher].
 func (p *pool) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bool, error) {
 	verdict := p.host.Parse(call.SQL)
+	p.keepConnection(ctx, verdict)
 	if verdict.IsInert() && !p.mayWrite(ctx, verdict) {
-		p.notePassing(ctx, verdict)
+		if d := p.host.Databases.Known(p.base); d != nil {
+			d.Conns.Note(verdict, !isConn(p.base))
+		}
 		return notRun()
 	}
 	s := p.host.statement(call, verdict)
@@ -67,9 +70,6 @@ func (p *pool) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bool, err
 	}
 	d.Conns.Writers.Add(1)
 	defer d.Conns.Writers.Add(-1)
-	if !isConn(p.base) && (verdict.Sets || opensTransaction(verdict) || len(verdict.Temporary) > 0) {
-		d.KeepConnection(ctx)
-	}
 	mayWrite := verdict.ChangesRows() || len(verdict.Calls) > 0 || opensTransaction(verdict)
 	// A migration need not have the catalog read again after each step.
 	if isMidMigration := verdict.DDL && d.Catalogs.LacksOwnChanges(); mayWrite && !isMidMigration {
@@ -90,18 +90,19 @@ func (p *pool) mayWrite(ctx context.Context, verdict *sqltext.Statement) bool {
 	d := cmp.Or(p.host.Databases.ForRead(ctx, p.base), p.host.Databases.Main())
 	if !verdict.Diagnoses && !verdict.Primes && p.host.raws.on(p.base) == nil {
 		d.RefreshCatalog(ctx, p.caller(database.Reader))
+		d.MeetCalls(ctx, p.caller(database.Reader), verdict.Calls)
 	}
 	return d.Catalogs.Latest().SetsOffWrites(verdict)
 }
 
-// notePassing notes what a statement that changes nothing leaves on its connection, or expects there.
-func (p *pool) notePassing(ctx context.Context, verdict *sqltext.Statement) {
-	d := p.host.Databases.Known(p.base)
-	if d == nil {
+// keepConnection keeps housekeeping off a pooled connection where a statement leaves something, or expects it.
+func (p *pool) keepConnection(ctx context.Context, verdict *sqltext.Statement) {
+	relies := verdict.Sets || verdict.Primes || verdict.Diagnoses || verdict.TakesLock ||
+		opensTransaction(verdict) || len(verdict.Temporary) > 0
+	if !relies || isConn(p.base) {
 		return
 	}
-	if !isConn(p.base) && (verdict.Sets || verdict.Primes || verdict.Diagnoses) {
-		d.KeepConnection(ctx)
+	if d := p.host.Databases.Known(p.base); d != nil {
+		d.KeepConnection(ctx, verdict)
 	}
-	d.Conns.Note(verdict, !isConn(p.base))
 }

@@ -11,6 +11,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/database"
 	"github.com/kasket-go/kasket/internal/invalidate"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -66,6 +68,7 @@ func (h *Host) openRaw(ctx context.Context, d *database.Database, base gorm.Conn
 		h.watchConn(conn, r)
 	} else {
 		d.Conns.SetInTransaction(true)
+		h.watchPool(base, r, clock.Now())
 	}
 	return r
 }
@@ -89,7 +92,7 @@ func (h *Host) runRaw(ctx context.Context, r *raw, s *statement) (change.Reply, 
 	} else {
 		t.database.Conns.SetInTransaction(false)
 		if t.effects.lasts {
-			t.database.Sessions.Check(ctx, t.tx)
+			t.database.CheckSession(ctx, t.tx)
 		}
 	}
 	_ = t.end(context.WithoutCancel(ctx), e)
@@ -134,6 +137,26 @@ func (h *Host) watchConn(conn *sql.Conn, r *raw) {
 		case h.raws.remove(conn, r):
 			r.state.abandon()
 		}
+	})
+}
+
+// watchPool looks out for a transaction whose connection the pool has closed, and says why one that stays open matters.
+func (h *Host) watchPool(base gorm.ConnPool, r *raw, began clock.Instant) {
+	d := r.state.database
+	time.AfterFunc(watchInterval, func() {
+		if h.raws.on(base) != r {
+			return
+		}
+		if d.Conns.AreAllClosed() && h.raws.remove(base, r) {
+			d.Conns.SetInTransaction(false)
+			r.state.abandon()
+			return
+		}
+		if clock.Since(began) >= control.SettleTime {
+			h.Warn("raw transaction", "nothing is cached while a transaction is open that a statement such as BEGIN "+
+				"or SET autocommit=0 began on the pool; end it, and use db.Transaction")
+		}
+		h.watchPool(base, r, began)
 	})
 }
 

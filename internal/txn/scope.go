@@ -44,6 +44,9 @@ func (s *scope) affected(ctx context.Context, verdict *sqltext.Statement) catalo
 	if len(verdict.Targets) == 0 && !s.catalog.SetsOffWrites(verdict) && !s.ownTables {
 		return catalog.Affected{Anything: verdict.Anything}
 	}
+	if s.database.Sessions.HasTrigger.Load() {
+		return catalog.Affected{Anything: true, Cause: "a temporary trigger may change any; make it a lasting one"}
+	}
 	if err := s.readOwn(ctx, verdict); err != nil {
 		return catalog.Affected{Anything: true, Cause: unknownTables}
 	}

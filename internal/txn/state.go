@@ -84,7 +84,7 @@ func (t *transaction) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bo
 	switch {
 	case t.phase == ended:
 		return notRun()
-	case !verdict.IsInert() || t.mayWrite(verdict):
+	case !verdict.IsInert() || t.mayWrite(ctx, verdict):
 		return ran(t.run(ctx, t.host.statement(call, verdict)))
 	case call.Form == gormx.OneRow && isLocking(verdict):
 		// A *sql.Row would keep a deadlock to itself.
@@ -95,7 +95,11 @@ func (t *transaction) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bo
 	return notRun()
 }
 
-func (t *transaction) mayWrite(verdict *sqltext.Statement) bool {
+func (t *transaction) mayWrite(ctx context.Context, verdict *sqltext.Statement) bool {
+	isPlain := !verdict.Diagnoses && !t.scope.isPrivate && !t.scope.hasOwnSettings
+	if isPlain && t.database.MeetCalls(ctx, t.scope.caller, verdict.Calls) {
+		_ = t.scope.follow(ctx) // it reads nothing
+	}
 	return t.scope.catalog.SetsOffWrites(verdict) || t.effects.changesCascades && len(verdict.Calls) > 0
 }
 
@@ -145,7 +149,7 @@ func (t *transaction) run(ctx context.Context, s *statement) (reply change.Reply
 	t.effects.note(verdict, &affected)
 	t.noteError(err)
 	if err == nil {
-		t.database.NoteTemporary(verdict.Temporary)
+		t.database.NoteTemporary(verdict)
 	}
 	return reply, err
 }
@@ -188,7 +192,7 @@ func (t *transaction) observer(s *statement, affected *catalog.Affected) *change
 		Call: &s.call, Session: &t.scope.catalog.Session, Table: affected.Direct, Retouched: affected.Retouched,
 		Indexes: t.database.Indexes(affected.Direct, declared), Declared: declared,
 		Pool: s.route.Via(t.tx), Tx: t.tx, Isolation: t.isolation, CanReturn: t.host.CanReturn,
-		OwnsTransaction: t.single, OwnSettings: t.effects.setsSession,
+		OwnsTransaction: t.single, OwnSettings: t.effects.setsSession || t.database.Sessions.Diverged(),
 	}
 }
 

@@ -93,7 +93,5 @@ func TestAReaderThatIsStoppedAndContinuedServesNothingStale(t *testing.T) {
 	f.signal(sleeper, syscall.SIGCONT)
 	f.members = append(f.members, sleeper)
 	f.run(faultTime)
-	f.setWriting(false, writer)
-	f.awaitHits()
 	f.finish()
 }

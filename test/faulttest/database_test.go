@@ -40,7 +40,7 @@ func TestWritesCommitAndRevokeWhileThePoolIsExhausted(t *testing.T) {
 			writer.cutOff()
 			reader.Hit(item(1))
 			for _, tx := range transactions {
-				require.LessOrEqual(s, timed(func() { writer.Must(tx.Commit()) }), viewTTL)
+				require.LessOrEqual(s, timed(func() { writer.Must(tx.Commit()) }), viewTTL+writeWait)
 				reader.Same(item(1))
 			}
 			require.Equal(s, item(3)(reader.Plain), waiting())

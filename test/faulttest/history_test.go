@@ -42,13 +42,15 @@ func TestHistoriesOfHotRowsAndShelvesAreFresh(t *testing.T) {
 			f.awaitHits()
 			f.start(func(s *spec) { s.WriteThrough = true })
 			f.start()
+			f.awaitHits()
 			for range 2 {
-				f.awaitHits()
 				f.setWriting(true, f.members...)
 				f.run(faultTime)
 				f.setWriting(false, f.members...)
+				if c.name != "in-process" { // there a written table stays uncached for minutes
+					f.awaitHits()
+				}
 			}
-			f.awaitHits()
 			f.finish()
 			require.Equal(t, porcupine.Ok, checkHistory(f.history))
 			t.Logf("%d reads, %d hits, %d writes", f.total.Reads, f.total.Hits, f.total.Writes)

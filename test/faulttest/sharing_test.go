@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -77,10 +78,10 @@ func TestReplicasWithInProcessStoresAreRightAndSaySoOnce(t *testing.T) {
 			require.NotContains(s, log.String(), "shared Config.Store")
 			other := s.joinPrivately()
 			for _, writer := range []*process{one, other} {
-				s.settle(item(1), one, other)
+				s.settleWithin(11*time.Minute, item(1), one, other)
 				writer.bump(1)
 			}
-			s.settle(item(1), one, other)
+			s.elapse(2*settleTime, item(1), one, other)
 			require.Equal(s, 1, strings.Count(log.String(), "shared Config.Store"))
 		})
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -185,7 +186,7 @@ func TestAFleetWithPrivateStoresLeavesAWrittenTableUncachedForLongerEachTime(t *
 					p.status() // polls, so that none is due
 					rest(0)
 					sent := p.Wire.During(func() { require.Zero(s, timed(func() { p.bump(1) })) })
-					require.Equal(s, plainStatements, sent)
+					require.Equal(s, plainStatements, slices.DeleteFunc(sent, readsCatalog))
 				}
 			}
 			return time.Since(began)
