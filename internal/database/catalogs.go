@@ -35,6 +35,7 @@ type Catalogs struct {
 	member   *control.Member
 	names    *control.Names
 	warn     func(key, message string)
+	block    func(*change.Set) (undo func())
 	// changed is told of each new catalog, and revokes the tables whose cached rows may be wrong.
 	changed func(ctx context.Context, conn gorm.ConnPool, suspect *change.Set) error
 
@@ -45,8 +46,9 @@ type Catalogs struct {
 	ownChanges, ownChangesSeen, announcementsSeen atomic.Int64
 	// requests counts the calls of Check, and answered those that a check has followed.
 	requests, answered atomic.Int64
-	// unrevoked is what changed could not revoke yet. Only the job uses it.
-	unrevoked change.Set
+	// unrevoked is what changed has yet to revoke, and is blocked until undoBlocks are called. Only the job uses them.
+	unrevoked  change.Set
+	undoBlocks []func()
 
 	mu            sync.Mutex
 	wantedSchemas map[string]bool
@@ -97,7 +99,7 @@ func (c *Catalogs) ServesCommit(ctx context.Context, caller Caller) bool {
 	if c.age(clock.Now()) < writerTrust {
 		return true
 	}
-	caller.await(ctx, &c.job, c.job.Ask(ctx, c.conns.place(caller)))
+	c.conns.await(ctx, caller, &c.job, c.job.Ask(ctx, c.conns.place(caller)))
 	return c.age(clock.Now()) < writerTrust
 }
 
@@ -107,7 +109,7 @@ func (c *Catalogs) Distrust() { c.ownChanges.Add(1) }
 // Check checks the catalog now, waits a moment, and reports whether the check has ended by then.
 func (c *Catalogs) Check(ctx context.Context, caller Caller) bool {
 	request := c.requests.Add(1)
-	c.job.AskAnew(ctx, c.conns.place(caller)).Wait(ctx, caller.limit())
+	c.askAnew(ctx, caller)
 	return c.answered.Load() >= request
 }
 
@@ -121,10 +123,17 @@ func (c *Catalogs) LoadSchema(ctx context.Context, caller Caller, err error) boo
 	c.mu.Lock()
 	c.wantedSchemas[missing.Schema] = true
 	c.mu.Unlock()
-	c.job.AskAnew(ctx, c.conns.place(caller)).Wait(ctx, caller.limit())
+	c.askAnew(ctx, caller)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return !c.wantedSchemas[missing.Schema]
+}
+
+func (c *Catalogs) askAnew(ctx context.Context, caller Caller) {
+	round := c.job.AskAnew(ctx, c.conns.place(caller))
+	if !c.conns.starves(caller) {
+		round.Wait(ctx, caller.limit())
+	}
 }
 
 // round is the job's work.
@@ -179,7 +188,9 @@ func (c *Catalogs) check(ctx context.Context, conn gorm.ConnPool) error {
 	if cat != last.Catalog {
 		next := &Version{Catalog: cat}
 		next.suspect.AddAffected(affected)
-		c.unrevoked.MergeWhole(&next.suspect)
+		if c.unrevoked.MergeWhole(&next.suspect) {
+			c.undoBlocks = append(c.undoBlocks, c.block(&next.suspect))
+		}
 		last.next.Store(next)
 		c.version.Store(next)
 		c.sessions.rebase(cat.Session)
@@ -188,7 +199,11 @@ func (c *Catalogs) check(ctx context.Context, conn gorm.ConnPool) error {
 		if err := c.changed(ctx, conn, &c.unrevoked); err != nil {
 			return err
 		}
+		for _, undo := range c.undoBlocks {
+			undo()
+		}
 		c.unrevoked = change.Set{}
+		c.undoBlocks = nil
 	}
 	c.checked.Store(int64(began))
 	c.ownChangesSeen.Store(ownChanges)

@@ -22,8 +22,8 @@ type Conns struct {
 
 	db     *sql.DB
 	server sqltext.Server
-	// lent counts the connections that housekeeping has.
-	lent atomic.Int32
+	// lent counts the connections that housekeeping has, and wanted those that it has or waits for.
+	lent, wanted atomic.Int32
 	// closed is set once no more goroutines may start.
 	closed atomic.Bool
 	// reliedOnUntil is set while the application seems to count on getting the same connection each time.
@@ -51,13 +51,15 @@ func TakeConn(ctx context.Context, pool gorm.ConnPool) (conn gorm.ConnPool, rele
 
 // With runs housekeeping on a connection from the pool.
 func (c *Conns) With(ctx context.Context, use func(gorm.ConnPool) error) error {
-	c.lent.Add(1)
-	defer c.lent.Add(-1)
+	c.wanted.Add(1)
+	defer c.wanted.Add(-1)
 	conn, release, err := TakeConn(ctx, c.Pool)
 	if err != nil {
 		return err
 	}
 	defer release()
+	c.lent.Add(1)
+	defer c.lent.Add(-1)
 	return use(conn)
 }
 
@@ -73,6 +75,15 @@ func (c *Conns) Spare(ctx context.Context) (conn gorm.ConnPool, release func(), 
 	defer cancel()
 	conn, release, err := TakeConn(ctx, c.db)
 	return conn, release, err == nil
+}
+
+// starves reports whether housekeeping may be waiting for the connection that a caller holds.
+func (c *Conns) starves(caller Caller) bool {
+	if !caller.holdsConn {
+		return false
+	}
+	stats := c.db.Stats()
+	return stats.MaxOpenConnections > 0 && stats.InUse-int(c.lent.Load()) >= stats.MaxOpenConnections
 }
 
 // place returns where housekeeping runs that a caller asks for. It is beside the application's statements

@@ -140,7 +140,7 @@ func (d *Database) wire(cat *catalog.Catalog, driver string) {
 
 	d.Catalogs = Catalogs{
 		conns: &d.Conns, sessions: &d.Sessions, member: d.Member, names: &d.Names, changed: d.catalogChanged,
-		wantedSchemas: map[string]bool{},
+		block: d.Invalidator.Block, warn: config.Monitor.Warn, wantedSchemas: map[string]bool{},
 	}
 	d.Catalogs.job = tasks.Job{
 		Group: group, Moment: Reader.limit(), Timeout: Patience, Rest: retryInterval,

@@ -218,7 +218,7 @@ func (d *Database) askFor(ctx context.Context, claim *read.Claim) error {
 	}
 	round := d.claims.job.AskAnew(ctx, d.Conns.place(Reader))
 	if view.Alone || view.WouldOpen(claim.Table) {
-		Reader.await(ctx, &d.claims.job, round)
+		d.Conns.await(ctx, Reader, &d.claims.job, round)
 	}
 	return nil
 }

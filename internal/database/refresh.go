@@ -50,11 +50,21 @@ func (c Caller) Holding() Caller {
 	return c
 }
 
-// await waits for a round, unless the job's last one shows that this would be in vain.
-func (c Caller) await(ctx context.Context, job *tasks.Job, round *tasks.Round) {
-	if c.patience > Reader.patience || job.Took() < c.limit() {
-		round.Wait(ctx, c.limit())
+// await waits for a round, unless that would be in vain: the job's last round was too slow
+// for a reader, or this one queues for a connection such as the caller holds.
+func (c *Conns) await(ctx context.Context, caller Caller, job *tasks.Job, round *tasks.Round) {
+	isTooSlow := caller.patience <= Reader.patience && job.Took() >= caller.limit()
+	if !isTooSlow && !c.starves(caller) {
+		round.Wait(ctx, caller.limit())
 	}
+}
+
+// lacks reports whether the caller needs a newer view. Writers trust one for longer than readers.
+func (c Caller) lacks(view *control.View, now clock.Instant) bool {
+	if c.patience == Writer.patience {
+		return view.Aging(now)
+	}
+	return !view.Fresh(now)
 }
 
 // ExtraPatience is added to every wait for housekeeping. Only tests set it, so that
@@ -79,11 +89,11 @@ func (d *Database) Refresh(ctx context.Context, caller Caller, began clock.Insta
 	if checkIsDue {
 		check = d.Catalogs.job.Ask(ctx, place)
 	}
-	if !view.Fresh(began) {
-		caller.await(ctx, &d.polls, poll)
+	if caller.lacks(view, began) {
+		d.Conns.await(ctx, caller, &d.polls, poll)
 	}
 	if !d.Catalogs.isFresh(began) {
-		caller.await(ctx, &d.Catalogs.job, check)
+		d.Conns.await(ctx, caller, &d.Catalogs.job, check)
 	}
 }
 
@@ -92,7 +102,7 @@ func (d *Database) RefreshCatalog(ctx context.Context, caller Caller) {
 	if now := clock.Now(); d.Catalogs.isDue(now) {
 		check := d.Catalogs.job.Ask(ctx, d.Conns.place(caller))
 		if !d.Catalogs.isFresh(now) {
-			caller.await(ctx, &d.Catalogs.job, check)
+			d.Conns.await(ctx, caller, &d.Catalogs.job, check)
 		}
 	}
 }

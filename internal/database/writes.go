@@ -66,7 +66,9 @@ func (d *Database) IsWorthLearning(affected *catalog.Affected, model *schema.Sch
 }
 
 // CanRunBeside reports whether housekeeping can run while the caller holds a connection.
-func (d *Database) CanRunBeside() bool { return d.Conns.place(Writer.Holding()) == tasks.Background }
+func (d *Database) CanRunBeside() bool {
+	return d.Conns.place(Writer.Holding()) == tasks.Background && !d.Conns.starves(Writer.Holding())
+}
 
 // NoteTemporary remembers the temporary tables and triggers that a statement has created.
 func (d *Database) NoteTemporary(verdict *sqltext.Statement) {
