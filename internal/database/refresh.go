@@ -117,8 +117,20 @@ func (d *Database) KeepConnection(ctx context.Context, verdict *sqltext.Statemen
 	} else {
 		d.Conns.relyOn(settingTime)
 	}
+	d.awaitRounds(ctx, Writer)
+}
+
+// BeforeRawInsert is called before a statement that the next may ask about, as with lastval. A program that
+// runs one statement at a time has always had one connection, so housekeeping must have given that back.
+func (d *Database) BeforeRawInsert(ctx context.Context) {
+	if wanted := d.Conns.wanted.Load(); d.Conns.db.Stats().InUse <= int(wanted) {
+		d.awaitRounds(ctx, Reader)
+	}
+}
+
+func (d *Database) awaitRounds(ctx context.Context, caller Caller) {
 	for _, job := range []*tasks.Job{&d.polls, &d.Catalogs.job, &d.claims.job} {
-		job.Ask(ctx, tasks.Nowhere).Wait(ctx, Writer.limit())
+		job.Ask(ctx, tasks.Nowhere).Wait(ctx, caller.limit())
 	}
 }
 

@@ -75,6 +75,9 @@ func (p *pool) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bool, err
 	if isMidMigration := verdict.DDL && d.Catalogs.LacksOwnChanges(); mayWrite && !isMidMigration {
 		d.Refresh(ctx, p.caller(database.Writer), clock.Now())
 	}
+	if write := verdict.Write; write != nil && write.Op == sqltext.Insert && call.Model == nil && !isConn(p.base) {
+		d.BeforeRawInsert(ctx)
+	}
 	if opensTransaction(verdict) {
 		d.Conns.Note(verdict, !isConn(p.base))
 		return ran(p.host.runRaw(ctx, p.host.openRaw(ctx, d, p.base, verdict.Savepoint), s))
