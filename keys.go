@@ -16,7 +16,7 @@ import (
 var version = "0.1.0"
 
 // entryFormat changes with the form of an entry, for builds between two versions.
-const entryFormat = "2"
+const entryFormat = "3"
 
 // keys composes all that versions the key of an entry. So an upgrade, a migration
 // or a new build finds none of the older entries, which expire by themselves.
@@ -47,6 +47,9 @@ func (k keys) Table(session *catalog.Session, t *declare.Table) string {
 	name := t.Catalog.Name
 	return string(appendParts(k.appendCommon(nil, session), name.Schema, name.Table, structs.String(), rules))
 }
+
+// Driver returns the sample of the driver.
+func (k keys) Driver() string { return k.driver }
 
 // value returns the whole key of a Fetch. Its function may use any name, so the search path is part of it.
 func (k keys) value(session *catalog.Session, call *fetch.Call) guard.Digest {

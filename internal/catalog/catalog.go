@@ -7,6 +7,7 @@ package catalog
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -27,6 +28,8 @@ type contents struct {
 	rights    rights
 	// collations outlives reloads, since weights never change.
 	collations *sync.Map
+	// clock outlives them too, since every survey reads it.
+	clock *atomic.Pointer[reading]
 
 	// mu guards the rest. It is never held across a query.
 	mu         sync.RWMutex
@@ -63,6 +66,7 @@ func Load(ctx context.Context, q Querier, server sqltext.Server) (*Catalog, erro
 		return nil, err
 	}
 	blank := &Catalog{contents: &contents{collations: new(sync.Map), rights: servers[server].readRights(ctx, q)}}
+	blank.clock = new(atomic.Pointer[reading])
 	blank.Dialect.Server = server
 	return blank.Anew(ctx, q)
 }
@@ -88,7 +92,7 @@ func (c *Catalog) Anew(ctx context.Context, q Querier) (*Catalog, error) {
 func (c *Catalog) successor(session Session) *Catalog {
 	return &Catalog{session, &contents{
 		base: &session, functions: c.functions, names: c.names, rights: c.rights,
-		collations: c.collations, schemas: map[string]schema{},
+		collations: c.collations, clock: c.clock, schemas: map[string]schema{},
 	}}
 }
 

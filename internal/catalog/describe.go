@@ -204,6 +204,7 @@ func (c *Catalog) addColumn(t *Table, values [5]string, definition string) {
 		equality:      servers[c.Dialect.Server].equality(values[1], collation, definition),
 		session:       c.base,
 	}
+	column.domain = servers[c.Dialect.Server].domain(column, traits)
 	if column.equality == weighted {
 		column.weights = c.weightsOf(collation)
 	}

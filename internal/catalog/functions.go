@@ -223,6 +223,9 @@ func (c *Catalog) Redefines(s *sqltext.Statement) bool {
 	if c.contents == nil {
 		return false // it has only a Session
 	}
+	if s.Select != nil && s.Select.UsesNow && len(c.functions.byName["now"]) > 0 {
+		return true
+	}
 	return c.Overrides(s.Builtins) || slices.ContainsFunc(c.functions.indirect, func(f *function) bool {
 		return f.overrides && mentions(textOf(s), f.mention)
 	})

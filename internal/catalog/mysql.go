@@ -107,8 +107,14 @@ var mysqlSession = mysqlRow("session", "", "CONNECTION_ID()", "DATABASE()",
 		/*M! @@system_versioning_asof, @@old_mode, */ @@sql_auto_is_null)`,
 	`CONCAT_WS(' ', @@sql_mode, `+mysqlIsolation+`, IF(@@lower_case_table_names > 0, 'caseless', NULL),
 		IF(@@version LIKE '%MariaDB%', 'MariaDB', NULL), IF(@@autocommit, NULL, 'manual'),
+		IF(@@sql_select_limit < 18446744073709551615, 'cuts', NULL), IF(@@sql_auto_is_null, 'auto_is_null', NULL),
 		IF(CONCAT(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only, 'replica', NULL))`,
-	"@@character_set_client")
+	"@@character_set_client", "''", mysqlClock)
+
+// mysqlClock gives what noteClock reads.
+var mysqlClock = fmt.Sprintf(`CONCAT_WS(' ', UNIX_TIMESTAMP(), TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), NOW()),
+	TIMESTAMPDIFF(SECOND, FROM_UNIXTIME(UNIX_TIMESTAMP() - %[1]d), FROM_UNIXTIME(UNIX_TIMESTAMP() + %[1]d)))`,
+	SteadySeconds)
 
 func (mysql) sessionQuery() query { return query{text: mysqlSession + mysqlAllRows} }
 

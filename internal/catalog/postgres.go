@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -117,7 +118,13 @@ var postgresSession = postgresRow("session", "", "pg_backend_pid()", "current_da
 		CASE WHEN pg_is_in_recovery() THEN 'replica' END,
 		CASE WHEN NOT EXISTS (SELECT FROM pg_extension WHERE extname IN ('citus', 'citus_columnar', 'orioledb'))
 			THEN 'xmax' END)`,
-	"''", "current_user")
+	"''", "current_user", postgresClock)
+
+// postgresClock gives what noteClock reads. Unlike now(), this clock does not stop in a transaction.
+var postgresClock = fmt.Sprintf(`concat_ws(' ', floor(extract(epoch FROM %[1]s))::int8,
+	extract(timezone FROM %[1]s)::int8,
+	extract(epoch FROM (%[1]s + interval '%[2]d s')::timestamp - (%[1]s - interval '%[2]d s')::timestamp)::int8)`,
+	"statement_timestamp()", SteadySeconds)
 
 func (postgres) sessionQuery() query { return query{text: postgresSession} }
 

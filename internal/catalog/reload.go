@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/kasket-go/kasket/internal/clock"
 )
 
 // stamp is a number that changes with what it stands for. Stamps add up, so
@@ -42,10 +44,12 @@ type survey struct {
 func (c *Catalog) survey(ctx context.Context, q Querier, scope selection) (survey, error) {
 	found := survey{schemas: map[string]stamp{}}
 	failure := errNoSession
+	asked := clock.Now()
 	err := servers[c.Dialect.Server].surveyQuery(scope, false).read(ctx, q, func(row []string) {
 		switch row[0] {
 		case "session":
 			found.session = parseSession(c.Dialect.Server, row)
+			c.noteClock(row[9], &found.session, asked)
 			failure = nil
 		case "functions":
 			found.functions += parseStamp(row[3])

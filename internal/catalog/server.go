@@ -20,6 +20,8 @@ type server interface {
 	traits() *traits
 	// equality returns how a column compares. definition is its table's.
 	equality(typeName, collation, definition string) equality
+	// domain returns a column's Domain, given the words for its traits.
+	domain(c *Column, traits string) Domain
 	// selector returns the expression that Column.Selector describes.
 	selector(c *Column, alias string, mayBeGone bool) string
 	// splitTrigger returns the events and the body of a trigger.

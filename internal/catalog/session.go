@@ -33,6 +33,10 @@ type Session struct {
 	ManualCommit bool
 	// SystemColumns is set if queries may use PostgreSQL's xmax and ctid.
 	SystemColumns bool
+	// CutsResults is set under MySQL's sql_select_limit.
+	CutsResults bool
+	// AutoIsNull is set if IS NULL finds the row that the connection has just inserted, under MySQL's sql_auto_is_null.
+	AutoIsNull bool
 
 	user     string
 	caseless bool
@@ -63,6 +67,7 @@ var unsuitable = []struct{ flag, why string }{
 }
 
 // parseSession reads a row of: kind, connection id, database, instance, path, settings, flags, charset, user.
+// The clock comes last, and is no part of a Session.
 func parseSession(server sqltext.Server, row []string) Session {
 	flags := row[6]
 	s := Session{
@@ -70,6 +75,7 @@ func parseSession(server sqltext.Server, row []string) Session {
 			Server:     server,
 			Backslash:  !hasWord(flags, "NO_BACKSLASH_ESCAPES"),
 			ANSIQuotes: hasWord(flags, "ANSI_QUOTES"),
+			TightNot:   hasWord(flags, "HIGH_NOT_PRECEDENCE"),
 		},
 		Database:      row[2],
 		Instance:      row[3],
@@ -80,6 +86,8 @@ func parseSession(server sqltext.Server, row []string) Session {
 		ReadOnly:      hasWord(flags, "replica"),
 		ManualCommit:  hasWord(flags, "manual"),
 		SystemColumns: hasWord(flags, "xmax"),
+		CutsResults:   hasWord(flags, "cuts"),
+		AutoIsNull:    hasWord(flags, "auto_is_null"),
 		caseless:      hasWord(flags, "caseless"),
 		charset:       row[7],
 		user:          row[8],

@@ -61,6 +61,7 @@ type Column struct {
 
 	typeName string
 	equality equality
+	domain   Domain
 	session  *Session
 	weights  *weights
 }

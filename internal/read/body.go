@@ -19,6 +19,10 @@ const (
 	vetoed       byte = 'v'
 	exotic       byte = 'e'
 	unsplittable byte = 'u'
+	// denied says that the user may not read all that a lookup's entry holds.
+	denied byte = 'd'
+	// cutShort is for the values of a list whose members were not all read. It is never stored.
+	cutShort byte = 'c'
 )
 
 var markReasons = map[byte]*reason.Reason{

@@ -17,6 +17,9 @@ func (r *run) consult(ctx context.Context) error {
 		if err := r.get(ctx); err != nil {
 			return err
 		}
+		if r.values.inUse && !r.query.Refresh && slices.ContainsFunc(r.batch.Slots, r.isRuledOut) {
+			return errNeedsExact
+		}
 		if !slices.ContainsFunc(r.batch.Slots, r.isMissing) {
 			break
 		}
@@ -81,8 +84,10 @@ func (r *run) isMissing(slot guard.Slot) bool {
 		return true
 	}
 	// In a list, a value that cannot be cached is read along with the missing ones.
-	return len(r.batch.Slots) > 1 && slot.Body[0] != cacheable && slot.Body[0] != unsplittable
+	return len(r.batch.Slots) > 1 && slot.Body[0] != cacheable
 }
+
+func (r *run) isRuledOut(slot guard.Slot) bool { return slot.Hit && r.needsExact(slot.Body) }
 
 func (r *run) partition() (missing, hits []int) {
 	for i, slot := range r.batch.Slots {

@@ -24,29 +24,50 @@ func newDescriptions() *descriptions {
 	})
 }
 
-// selectList is the same for plans that share entries.
-func (p *plan) selectList() guard.Digest {
-	texts := []string{p.sql}
-	if p.lookup != nil {
-		texts = p.parsed.Select.Head.Parts
-	}
-	return guard.NewDigest(fmt.Appendf(nil, "%s %q", p.table.salt, texts))
+// description returns the key under which the driver's description of a query's own columns is kept.
+func (p *plan) description() guard.Digest {
+	return guard.NewDigest(fmt.Appendf(nil, "%s %q", p.table.salt, p.sql))
 }
 
 // answerDescribed is answer for a caller that can see the columns' types. If
 // other processes have filled all the entries, it reads the database once.
 func (r *run) answerDescribed(ctx context.Context) error {
+	if r.triesLookup() && r.plan.lookup.evaluation.counts {
+		// The members do not tell how the driver describes a count.
+		r.query.Exact = r.described() == nil
+	}
 	if err := r.answer(ctx); err != nil {
 		return err
 	}
-	described, known := r.reader.descriptions.GetIfPresent(r.plan.columns)
-	if !known {
+	described := r.described()
+	if described == nil {
 		r.query.Refresh = true
 		if err := r.answer(ctx); err != nil {
 			return err
 		}
-		described, _ = r.reader.descriptions.GetIfPresent(r.plan.columns)
+		described = r.described()
 	}
 	r.query.Outcome.Result.Described = described
 	return nil
+}
+
+// described returns the description of the result's columns, or nil if this process has not seen it.
+func (r *run) described() []*sql.ColumnType {
+	if !r.triesLookup() || r.plan.lookup.evaluation.counts {
+		own, _ := r.reader.descriptions.GetIfPresent(r.plan.columns)
+		return own
+	}
+	all, _ := r.reader.descriptions.GetIfPresent(r.plan.table.members.description)
+	positions := r.plan.lookup.evaluation.positions
+	if positions == nil {
+		return all
+	}
+	selected := make([]*sql.ColumnType, len(positions))
+	for i, at := range positions {
+		if at >= len(all) {
+			return nil
+		}
+		selected[i] = all[at]
+	}
+	return selected
 }

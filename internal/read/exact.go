@@ -42,13 +42,14 @@ func (r *run) askExact(ctx context.Context) (err error) {
 }
 
 func (r *run) loadExact(ctx context.Context) ([]string, error) {
-	values, err := r.queryPrimary(ctx, r.query.Statement.Text.SQL, r.query.Args)
+	values, err := rowset.Query(ctx, r.query.Primary, r.query.Statement.Text.SQL, r.query.Args)
 	if err != nil && values != nil && values.Count > 0 {
 		return nil, reason.Refused // the caller's own query gives it the rows before the error
 	}
 	if err != nil {
 		return nil, err
 	}
+	r.reader.descriptions.SetIfAbsent(r.plan.columns, values.Described)
 	result, err := rowset.Encode(values, r.plan.table.declared.Layout.Columns)
 	if err != nil {
 		return []string{string(exotic)}, nil //nolint:nilerr // The mark tells later reads to bypass.

@@ -2,86 +2,101 @@ package read
 
 import (
 	"context"
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// lookup is a query that the entries of single values can answer. Each holds all
-// rows with that value that pass the query's other filters, in primary-key order.
+// lookup is a query that the entries of single values can answer. Each holds all members
+// of its value with the table's memberColumns, in the order of their keys or else in order.
 type lookup struct {
 	question question
 	// list is the position of the condition with several values, or -1.
 	list int
-	// unsortable is set if the query wants an order that the rows' keys do not give.
-	unsortable bool
-	descending bool
+	// order is the text of an ORDER BY that the database must apply, or empty.
+	order      string
+	evaluation evaluation
 }
 
 // asLookup returns nil unless the query is a lookup.
 func (p *plan) asLookup() *lookup {
-	if !p.selectsKeyedRows() || !p.ordersByPrimaryKey() {
+	if !p.readsMembers() {
 		return nil
 	}
 	q := p.parsed.Select
 	l := &lookup{list: -1}
-	for i, key := range q.Order {
-		l.descending = key.Descending
-		l.unsortable = l.unsortable || !p.table.declared.Catalog.PrimaryKey[i].Sorts()
+	e := &l.evaluation
+	if p.ordersByPrimaryKey() {
+		for i, key := range q.Order {
+			e.descending = key.Descending
+			e.unsortable = e.unsortable || !p.table.declared.Catalog.PrimaryKey[i].Sorts()
+		}
+	} else {
+		l.order = q.OrderBy
 	}
-	parts := slices.Clone(q.Head.Parts)
 	fixedColumns := 0
-	for i, c := range q.Where {
+	for _, i := range p.fixed.Conditions {
+		c := &q.Where[i]
 		isList := len(c.Values) > len(c.Columns)
-		switch {
-		case !slices.Contains(p.fixed.Conditions, i):
-			parts = append(parts, strings.Join(c.SQL.Parts, "\x00?"))
-			l.question.params = append(l.question.params, c.SQL.Params...)
-			continue
-		case c.Verbatim, isList && l.list >= 0:
+		if c.Verbatim || isList && (l.list >= 0 || l.order != "" || e.unsortable) {
 			return nil
-		case isList:
+		}
+		if isList {
 			l.list = i
 		}
 		fixedColumns += len(c.Columns)
 	}
-	if fixedColumns != len(p.index.Columns) || l.list >= 0 && (q.IsCut() || l.unsortable) {
+	evaluates := e.compileFilter(p) && e.compileList(p)
+	if fixedColumns != len(p.index.Columns) || !evaluates {
 		return nil
 	}
-	l.question.digest = p.digest(append(parts, "lookup")...)
+	name := []string{"lookup", p.table.members.list, l.order}
+	if q.Hinted {
+		name = append(name, q.From) // the server may refuse a hint
+	}
+	l.question.digest = p.digest(name...)
 	return l
 }
 
-// selectsKeyedRows reports whether the result is stored rows, with the columns to split and sort them by.
-func (p *plan) selectsKeyedRows() bool {
-	t, q := p.table.declared.Catalog, p.parsed.Select
+// readsMembers reports whether the result comes from stored rows, with the columns to split and sort them by.
+func (p *plan) readsMembers() bool {
+	t := p.table
 	// Without arguments MySQL answers in another protocol, with other values.
-	if !q.Plain || len(p.index.Columns) == 0 || p.dialect.Server == sqltext.MySQL && p.parsed.Params == 0 {
+	if p.dialect.Server == sqltext.MySQL && p.parsed.Params == 0 || t.session.CutsResults {
 		return false
 	}
-	isLeftOut := func(c *catalog.Column) bool { return q.Columns != nil && !t.Includes(q.Columns, c) }
-	return !slices.ContainsFunc(p.index.Columns, isLeftOut) && !slices.ContainsFunc(t.PrimaryKey, isLeftOut)
+	return p.parsed.Select.Plain && len(p.index.Columns) > 0 && t.members.holdsAll(p.index.Columns)
 }
 
 // ordersByPrimaryKey reports whether the query leaves the order open, or goes one way along the primary key.
 func (p *plan) ordersByPrimaryKey() bool {
 	t, q := p.table.declared.Catalog, p.parsed.Select
-	// Later pages tend to be of collections too large to cache. With an order they agree with the first anyway.
-	if len(q.Order) > len(t.PrimaryKey) || q.Offset != nil && len(q.Order) > 0 {
+	if len(q.Order) > len(t.PrimaryKey) {
 		return false
 	}
 	for i, key := range q.Order {
-		if t.Column(key.Column) != t.PrimaryKey[i] || key.Descending != q.Order[0].Descending {
+		if t.Column(key.Column) != t.PrimaryKey[i] || key.Descending != q.Order[0].Descending || key.PlacesNulls {
 			return false
 		}
 	}
 	return true
+}
+
+// narrows reports whether the query wants less than its values' entries hold. Its own answer
+// may then be fit to cache where they are not.
+func (r *run) narrows() bool {
+	e := &r.plan.lookup.evaluation
+	return !r.query.FillOnly && (e.looksAtColumns() || e.counts || r.plan.parsed.Select.IsCut())
+}
+
+// needsExact reports whether the mark of a value's entry leaves the query to an exact one.
+func (r *run) needsExact(body string) bool {
+	mark := body[0]
+	return mark != cacheable && (mark == unsplittable || mark == denied || r.narrows())
 }
 
 // lookupValues ties the slots of a lookup's batch to the values that the query fixes.
@@ -105,11 +120,30 @@ func (v *lookupValues) slot(g guard.Guard) (slot int, asked bool) {
 
 // readLookup answers from the entries of the query's values, or returns errNeedsExact.
 func (r *run) readLookup(ctx context.Context) error {
-	q := r.plan.parsed.Select
-	limit, offset := r.count(q.Limit, math.MaxInt), r.count(q.Offset, 0)
-	if limit < 0 || offset < 0 {
+	terms, ok := r.bind()
+	if !ok {
 		return errNeedsExact
 	}
+	result := &r.query.Outcome.Result
+	if err := r.readMembers(ctx, result); err != nil || r.query.FillOnly {
+		return err
+	}
+	if r.plan.parsed.Select.UsesNow {
+		terms, ok = r.bind() // the rows may be newer than the time that was bound
+	}
+	e := &r.plan.lookup.evaluation
+	// A migration may have changed the columns before the catalog has seen it.
+	if !ok || e.looksAtColumns() && result.Names != r.plan.table.members.names {
+		return errNeedsExact
+	}
+	if decided := e.apply(result, &terms); !decided {
+		return errNeedsExact
+	}
+	return nil
+}
+
+// readMembers sets result to the members of the query's values, in the order of their entries.
+func (r *run) readMembers(ctx context.Context, result *rowset.Result) error {
 	defer r.newBatch().Release()
 	if err := r.askLookup(ctx); err != nil {
 		return err
@@ -117,7 +151,20 @@ func (r *run) readLookup(ctx context.Context) error {
 	if err := r.consult(ctx); err != nil {
 		return err
 	}
-	return r.assemble(offset, limit)
+	slots := r.batch.Slots
+	*result = rowset.Result{Rows: slices.Grow(result.Rows[:0], len(slots))}
+	for i := range slots {
+		if r.needsExact(slots[i].Body) {
+			return errNeedsExact
+		}
+		if err := r.merge(result, slots[i].Body); err != nil {
+			return err
+		}
+	}
+	if len(slots) > 1 {
+		sortRows(result.Rows)
+	}
+	return nil
 }
 
 // askLookup puts an entry for each value into the batch.
@@ -154,47 +201,6 @@ func (r *run) askLookup(ctx context.Context) (err error) {
 		b.Need(g)
 		b.Entry(digest)
 	}
-	return nil
-}
-
-// count returns the value of a LIMIT or OFFSET. It is negative if only the database can judge it.
-func (r *run) count(operand *sqltext.Operand, otherwise int) int {
-	if operand == nil {
-		return otherwise
-	}
-	value, _ := catalog.DriverValue(operand.Value(r.query.Args))
-	if n, ok := value.(int64); ok {
-		return int(min(n, math.MaxInt))
-	}
-	return -1
-}
-
-// assemble joins the entries into the query's result.
-func (r *run) assemble(offset, limit int) error {
-	slots, l := r.batch.Slots, r.plan.lookup
-	result := &r.query.Outcome.Result
-	*result = rowset.Result{Rows: slices.Grow(result.Rows[:0], len(slots))}
-	for i := range slots {
-		body := slots[i].Body
-		if len(body) == 1 && (body[0] == unsplittable || r.plan.parsed.Select.IsCut()) {
-			return errNeedsExact
-		}
-		if err := r.merge(result, body); err != nil {
-			return err
-		}
-	}
-	if len(result.Rows) > 1 && l.unsortable {
-		return errNeedsExact
-	}
-	if len(slots) > 1 {
-		sortRows(result.Rows)
-	}
-	if l.descending {
-		slices.Reverse(result.Rows)
-	}
-	// Every page comes from the same entry, so that they agree where SQL leaves the order open.
-	result.Rows = slices.Delete(result.Rows, 0, min(offset, len(result.Rows)))
-	result.Rows = result.Rows[:min(limit, len(result.Rows))]
 	return nil
 }
 

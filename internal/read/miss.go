@@ -57,9 +57,14 @@ func (r *run) fill(ctx context.Context, slots []int, bodies []string, expiry gua
 	}
 	began := clock.Now()
 	filled := r.query.Outcome.Filled
-	entries := make([]string, len(bodies))
+	kept := make([]int, 0, len(slots))
+	entries := make([]string, 0, len(slots))
 	for n, body := range bodies {
-		entries[n] = stored(body)
+		if body[0] == cutShort {
+			continue
+		}
+		kept = append(kept, slots[n])
+		entries = append(entries, stored(body))
 		if body[0] == cacheable && r.batch.Slots[slots[n]].Fillable {
 			filled.Entries++
 			filled.Bytes += len(body)
@@ -67,7 +72,7 @@ func (r *run) fill(ctx context.Context, slots []int, bodies []string, expiry gua
 	}
 	config, longest := r.reader.config, r.ttl()
 	jittered := func() time.Duration { return config.Lifetimes.Jitter(longest) }
-	if err := r.batch.Fill(ctx, slots, entries, expiry, jittered); err != nil {
+	if err := r.batch.Fill(ctx, kept, entries, expiry, jittered); err != nil {
 		return config.StoreFailed(ctx, r.plan.table.rowName, began, err)
 	}
 	filled.Took += clock.Since(began)

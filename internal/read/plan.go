@@ -40,7 +40,7 @@ type plan struct {
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
 	exact  question
 	lookup *lookup
-	// columns is the key of the result's description.
+	// columns is the key of the description of an exact entry's columns.
 	columns guard.Digest
 }
 
@@ -77,7 +77,10 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 	}
 	p.exact = question{digest: p.digest("exact", text.SQL), params: p.otherParams()}
 	p.lookup = p.asLookup()
-	p.columns = p.selectList()
+	if p.lookup == nil && q.UsesNow {
+		return &plan{table: t, bypass: reason.Volatile}
+	}
+	p.columns = p.description()
 	return p
 }
 

@@ -35,7 +35,9 @@ type table struct {
 	client   *guard.Client
 	tally    *monitor.Tally
 	// salt is the result of [Keys].
-	salt string
+	salt    string
+	session catalog.Session
+	members memberColumns
 }
 
 // choice is a statement's plan under one catalog. It does not keep an outdated catalog in memory.
@@ -129,13 +131,16 @@ func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *tab
 		return t
 	}
 	rowName := r.database.RowName(declared.Catalog.Name)
+	salt := r.keys.Table(session, declared)
 	t, _ := r.planner.tables.SetIfAbsent(key, &table{
 		declared: declared,
 		rowName:  rowName,
 		space:    r.database.Space(rowName),
 		client:   r.config.Stores.Of(declared.Policy.Local),
 		tally:    r.config.Monitor.Tally(rowName),
-		salt:     r.keys.Table(session, declared),
+		salt:     salt,
+		session:  *session,
+		members:  memberColumnsOf(declared, session.Dialect, salt),
 	})
 	return t
 }

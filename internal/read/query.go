@@ -28,8 +28,10 @@ type Query struct {
 	TTL time.Duration
 	// Refresh reads the database even if there is an entry.
 	Refresh bool
-	// Exact keeps the query from sharing entries with others.
+	// Exact keeps the query from sharing entries with others. Read sets it when theirs cannot answer.
 	Exact bool
+	// FillOnly says that nobody wants a lookup's Result, but only its entries.
+	FillOnly bool
 	// Describe asks for Outcome.Result.Described.
 	Describe bool
 	// Depend asks for Outcome.Dependency.

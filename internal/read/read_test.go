@@ -15,7 +15,7 @@ import (
 
 const (
 	lookup = "SELECT * FROM posts WHERE id = ?"
-	exact  = "SELECT * FROM posts WHERE id = ? ORDER BY title"
+	exact  = "SELECT * FROM posts WHERE id = ? ORDER BY lower(title)"
 )
 
 type fixture struct {

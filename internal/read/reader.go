@@ -3,9 +3,10 @@
 // guard protocol.
 //
 // A lookup asks for the stored rows with some values of an index. It has one
-// entry for each value, which First, Find, IN and Preload share. Any other
-// query has one exact entry, under the guards of the values that it fixes. Either
-// way the database computes the rows: no filter is evaluated here.
+// entry for each value, which holds all rows with that value, its members. First,
+// Find, IN, Preload, Pluck and Count share it, and evaluate.go makes their results
+// of it. Any other query, and any lookup whose result is in doubt, has one exact
+// entry: the database's own answer, under the guards of the values that it fixes.
 package read
 
 import (
@@ -16,6 +17,7 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/declare"
+	"github.com/kasket-go/kasket/internal/filter"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -83,6 +85,8 @@ type Lifetimes interface {
 type Keys interface {
 	// Table returns a text that differs wherever a table's entries must not be shared.
 	Table(session *catalog.Session, table *declare.Table) string
+	// Driver returns the result of [SampleDriver].
+	Driver() string
 }
 
 // Config is what all readers of a cache share.
@@ -117,6 +121,7 @@ type Reader struct {
 	database Database
 	keys     Keys
 	checker  guard.Checker
+	times    filter.Times
 
 	planner      planner
 	flights      Flights
@@ -128,6 +133,6 @@ type Reader struct {
 func NewReader(config *Config, database Database, keys Keys) *Reader {
 	return &Reader{
 		config: config, database: database, keys: keys, checker: guard.Checker{Stores: config.Stores, Epochs: database},
-		planner: newPlanner(), descriptions: newDescriptions(),
+		planner: newPlanner(), descriptions: newDescriptions(), times: timesOf(keys.Driver()),
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
-	"github.com/kasket-go/kasket/internal/rowset"
 )
 
 // run is one read in progress. Its steps end it by returning an error: a
@@ -51,6 +50,10 @@ func (r *Reader) Read(ctx context.Context, q *Query) {
 		q.Decline(p.bypass)
 		return
 	}
+	if q.Depend && p.parsed.Select.UsesNow {
+		q.Decline(reason.Volatile) // no token changes when the time does
+		return
+	}
 	run := run{reader: r, query: q, plan: p, source: Hit}
 	if q.Describe {
 		run.conclude(ctx, run.answerDescribed(ctx))
@@ -67,6 +70,10 @@ func (r *run) answer(ctx context.Context) error {
 		if err := r.readLookup(ctx); !errors.Is(err, errNeedsExact) {
 			return err
 		}
+		r.query.Exact = true
+	}
+	if r.plan.parsed.Select.UsesNow {
+		return reason.Undecided
 	}
 	return r.readExact(ctx)
 }
@@ -153,13 +160,4 @@ func (r *run) load(ctx context.Context, slots []int) ([]string, error) {
 		return r.loadValues(ctx, slots)
 	}
 	return r.loadExact(ctx)
-}
-
-// queryPrimary runs a query for the plan's columns, and remembers how the driver describes them.
-func (r *run) queryPrimary(ctx context.Context, sql string, args []any) (*rowset.Values, error) {
-	values, err := rowset.Query(ctx, r.query.Primary, sql, args)
-	if err == nil {
-		r.reader.descriptions.SetIfAbsent(r.plan.columns, values.Described)
-	}
-	return values, err
 }

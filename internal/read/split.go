@@ -3,6 +3,7 @@ package read
 import (
 	"context"
 	"database/sql/driver"
+	"math"
 	"slices"
 
 	"github.com/kasket-go/kasket/internal/catalog"
@@ -11,22 +12,28 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// loadValues reads the rows of a lookup's missing values in one query, and splits them by value.
+// loadValues reads the members of a lookup's missing values in one query, and splits them by value.
 func (r *run) loadValues(ctx context.Context, slots []int) ([]string, error) {
 	marked := func(mark byte) []string { return slices.Repeat([]string{string(mark)}, len(slots)) }
-	b := r.sqlFor(slots)
-	most := r.maxRows()
-	cut := r.plan.parsed.Select.IsCut()
-	if cut {
-		b.Text(" LIMIT ").Arg(most + 1)
+	b, order := r.sqlFor(slots), r.plan.lookup.order
+	if order != "" {
+		b.Text(" ORDER BY ", order)
 	}
-	values, err := r.queryPrimary(ctx, r.query.Statement.Text.comments.Restore(b.SQL()), b.Args)
-	if err != nil {
+	// A query that wants one row or a count must not cause millions to be read.
+	most, limit := r.maxRows(), math.MaxInt
+	if r.narrows() {
+		limit = min(most, (math.MaxInt-1)/len(slots))*len(slots) + 1
+		b.Text(" LIMIT ").Arg(limit)
+	}
+	sql := r.query.Statement.Text.comments.Restore(b.SQL())
+	values, err := rowset.Query(ctx, r.query.Primary, sql, b.Args)
+	switch {
+	case err != nil && r.narrows() && catalog.IsDenied(err):
+		return marked(denied), nil
+	case err != nil:
 		return nil, reason.Refused // the caller's own text gets the caller's own error
 	}
-	if cut && values.Count > most {
-		return marked(tooMany), nil
-	}
+	r.reader.descriptions.SetIfAbsent(r.plan.table.members.description, values.Described)
 	result, err := rowset.Encode(values, r.plan.table.declared.Layout.Columns)
 	if err != nil {
 		return marked(exotic), nil //nolint:nilerr // The mark tells later reads to bypass.
@@ -37,18 +44,30 @@ func (r *run) loadValues(ctx context.Context, slots []int) ([]string, error) {
 	}
 	bodies := make([]string, len(slots))
 	for n, slot := range slots {
-		sortRows(groups[slot])
-		bodies[n] = r.body(ctx, rowset.Result{Header: result.Header, Rows: groups[slot]}, most)
+		members := groups[slot]
+		if order == "" {
+			sortRows(members)
+		}
+		switch {
+		case values.Count < limit:
+			bodies[n] = r.body(ctx, rowset.Result{Header: result.Header, Rows: members}, most)
+		case len(members) > most:
+			bodies[n] = string(tooMany)
+		default:
+			bodies[n] = string(cutShort)
+		}
 	}
 	return bodies, nil
 }
 
-// sqlFor returns the query without order or limit, and with only the missing values.
+// sqlFor returns the query for the members of the missing values.
 func (r *run) sqlFor(slots []int) *sqltext.Builder {
 	q, args := r.plan.parsed.Select, r.query.Args
-	b := (&sqltext.Builder{Dialect: r.plan.dialect}).Fragment(q.Head, args)
+	b := &sqltext.Builder{Dialect: r.plan.dialect}
+	b.Text("SELECT ", r.plan.table.members.list, " ", q.From)
 	opening := " WHERE ("
-	for i, c := range q.Where {
+	for _, i := range r.plan.fixed.Conditions {
+		c := &q.Where[i]
 		b.Text(opening)
 		opening = " AND ("
 		if i != r.plan.lookup.list {

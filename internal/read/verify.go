@@ -143,7 +143,8 @@ func (r *run) compare(ctx context.Context) (wrong []int, err error) {
 	}
 	bodies, err := r.load(ctx, hits)
 	for n, body := range bodies {
-		if !slices.Equal(sortedRows(body), sortedRows(r.batch.Slots[hits[n]].Body)) {
+		wasRead := body[0] != cutShort && body[0] != denied
+		if wasRead && !slices.Equal(sortedRows(body), sortedRows(r.batch.Slots[hits[n]].Body)) {
 			wrong = append(wrong, hits[n])
 		}
 	}

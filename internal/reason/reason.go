@@ -77,9 +77,10 @@ var (
 	Requested = passing("requested", "the query has kasket.Bypass")
 	Writing   = passing("write under way",
 		"the table is cached again when a write whose commit cannot be followed has ended")
-	Raced    = passing("raced", "a write changed some of the rows while they were read; nothing to change")
-	Paused   = passing("paused", "call Resume, or run kasket resume")
-	Settling = passing("settling", "processes are agreeing on who caches the table, which takes about 10 seconds")
+	Raced     = passing("raced", "a write changed some of the rows while they were read; nothing to change")
+	Undecided = passing("undecided", "the cached rows do not settle a comparison with NOW(); nothing to change")
+	Paused    = passing("paused", "call Resume, or run kasket resume")
+	Settling  = passing("settling", "processes are agreeing on who caches the table, which takes about 10 seconds")
 
 	HeldBack   = passing("no shared store", "a write revoked the table; give all processes one Config.Store")
 	Refreshing = passing("refreshing", "kasket is catching up with the database, and reads do not wait for that")

@@ -65,9 +65,7 @@ var scanTypes = []reflect.Type{
 // Encode encodes v, a result from a table with the given columns.
 func Encode(v *Values, tableColumns []string) (Result, error) {
 	r := Result{Rows: make([]Row, len(v.Rows))}
-	if !slices.Equal(v.Columns, tableColumns) {
-		r.Names = strings.Join(v.Columns, "\x00") + "\x00"
-	}
+	r.Names = NamesOf(v.Columns, tableColumns)
 	types := make([]byte, len(v.Types))
 	for i, t := range v.Types {
 		position := slices.Index(scanTypes, t)

@@ -71,7 +71,7 @@ func (l *lexer) gapBefore(i int) string {
 func (l *lexer) gapMatters(i int) bool {
 	before := l.tokens.at(i - 1)
 	return before.is("-", ".", "@") || before.isString() && l.tokens.at(i).isString() ||
-		before.is(";") && l.runsTrailingBlanks
+		before.is(";")
 }
 
 // labelledTokens returns how many tokens come before FROM, if the text of an

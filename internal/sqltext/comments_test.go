@@ -16,7 +16,7 @@ var commentForms = []example{
 	{all, "SELECT '/* a */', '-- b' FROM t", unchanged},
 	{all, "SELECT * FROM t WHERE a = 1 -/**/- 1", unchanged},
 	{all, "SELECT * FROM t /* open", unchanged},
-	{on(postgres), "SELECT count(/* a /* b */ */*) FROM t; -- c", "SELECT count( *) FROM t;"},
+	{on(postgres), "SELECT count(/* a /* b */ */*) FROM t; -- c", "SELECT count( *) FROM t; -- c"},
 	{on(postgres), "/*+ Set (TimeZone UTC) */ SELECT * FROM t", unchanged},
 	{on(mysql, sqlite), "SELECT count(/* part of the column's name */*) FROM t", unchanged},
 	{on(mysql), "SELECT * FROM t # a", "SELECT * FROM t"},

@@ -25,6 +25,8 @@ type Dialect struct {
 	Backslash bool
 	// ANSIQuotes is set if MySQL reads double quotes as a name.
 	ANSIQuotes bool
+	// TightNot is set if MySQL reads "NOT a = b" as "(NOT a) = b".
+	TightNot bool
 }
 
 // Quote returns name as a quoted identifier.

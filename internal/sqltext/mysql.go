@@ -52,6 +52,8 @@ var mysql = traits{
 		spaceHidesBuiltin: true,
 		volatile: wordsOf(commonVolatile + `@ { current_role current_user localtime localtimestamp sysdate utc_date
 			utc_time utc_timestamp`),
+		presents: wordsOf(`current_timestamp current_timestamp() current_timestamp(3) current_timestamp(6)
+			now() now(3) now(6)`),
 		diagnostics: wordsOf(`error_count found_rows identity last_insert_id row_count warning_count`),
 		// The first line is the words that stand for settings in SET NAMES and the like.
 		settings: wordsOf(`char character charset names role

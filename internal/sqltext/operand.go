@@ -25,6 +25,8 @@ const (
 	Default
 	// SameRow is NEW.c or OLD.c compared with the column c, in a trigger.
 	SameRow
+	// Now is the present time, in a [Predicate].
+	Now
 )
 
 // Value returns the value of an Argument or Literal, or else nil.

@@ -60,6 +60,7 @@ var postgres = traits{
 			translate trunc var_pop var_samp variance`),
 		volatile: wordsOf(commonVolatile + `current_catalog current_role current_schema current_user localtime
 			localtimestamp session_user system_user user`),
+		presents:    wordsOf(`current_timestamp now()`),
 		diagnostics: wordsOf(`currval lastval`),
 		// The first line is the words that stand for settings in SET TIME ZONE and the like.
 		settings: wordsOf(`all authorization names schema time

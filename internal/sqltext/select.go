@@ -22,20 +22,29 @@ type Select struct {
 	// Decline is set if the query cannot be cached. Only Table is then valid, if known.
 	Decline Decline
 	Table   Name
-	// Head is the text from SELECT up to WHERE.
-	Head  Fragment
-	Where []Condition
+	// From is the text from FROM up to WHERE. Hinted is set if that has index hints.
+	From   string
+	Hinted bool
+	Where  []Condition
+	// UsesNow is set if the Predicate of a condition has the present time. Nothing else may have it.
+	UsesNow bool
 	// Names lists everything that may be a column.
 	Names []Mention
 	// Star is set if the select list has a "*", and WholeRows if that is all of it.
 	Star, WholeRows bool
 	// Columns is the select list, if that is bare columns.
 	Columns []string
+	// Counts is set if the select list is COUNT(*).
+	Counts bool
+	// Labels holds Columns as they are spelled, or the name that the server gives the count.
+	Labels []string
 
-	// Plain is set if the result is stored rows, or Columns of them, at most
-	// sorted by Order and cut by Limit and Offset.
+	// Plain is set if the result is stored rows, Columns of them or their
+	// count, at most sorted by Order and cut by Limit and Offset.
 	Plain bool
 	Order []SortKey
+	// OrderBy is the text of Order.
+	OrderBy string
 	// Limit and Offset are nil if there is none.
 	Limit, Offset *Operand
 
@@ -60,6 +69,8 @@ type Mention struct {
 type SortKey struct {
 	Column     string
 	Descending bool
+	// PlacesNulls is set by NULLS FIRST or NULLS LAST.
+	PlacesNulls bool
 }
 
 func (l *lexer) parseSelect(ts tokens) *Select {
@@ -68,6 +79,7 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 	}
 	list, rest := ts[1:].until("from")
 	from, rest := l.fromClause(rest.from(1))
+	fromWithHints := ts[1+len(list) : len(ts)-len(rest)]
 	s, simple := l.source(from)
 	s.inQuery = true
 	q := &Select{Table: s.table, clock: &l.clockRules}
@@ -75,31 +87,45 @@ func (l *lexer) parseSelect(ts tokens) *Select {
 	if q.Decline == Accepted && (!simple || l.odd) {
 		q.Decline = Unrecognised
 	}
-	if q.Decline == Accepted {
-		q.Decline = cmp.Or(l.whyUnstable(list), l.whyUnstable(rest))
-	}
 	if q.Decline != Accepted {
 		return q
 	}
 
-	q.Head = l.fragment(ts[:len(ts)-len(rest)])
+	q.From = l.textOf(fromWithHints)
+	q.Hinted = len(fromWithHints) > 1+len(from)
 	q.readNames(l, list, rest)
+	q.Decline = l.whyUnstable(list)
 	if rest.at(0).is("where") {
 		var where tokens
 		where, rest = rest[1:].until(l.afterWhere...)
-		if len(where) == 0 {
-			q.Decline = Unrecognised
-		}
-		for _, term := range s.terms(where, 0) {
-			q.Where = append(q.Where, s.condition(term))
-			q.addExpression(l, term)
-		}
+		q.readWhere(s, where)
 	}
+	q.Decline = cmp.Or(q.Decline, l.whyUnstable(rest))
 	for _, item := range slices.Concat(list.split(","), rest.split(",")) {
 		q.addExpression(l, item)
 	}
 	q.Plain = q.readList(s, list) && q.readTail(s, rest)
 	return q
+}
+
+func (q *Select) readWhere(s source, where tokens) {
+	if len(where) == 0 {
+		q.Decline = cmp.Or(q.Decline, Unrecognised)
+	}
+	for _, term := range s.terms(where, 0) {
+		c := s.condition(term)
+		// An argument that is used twice takes its type from the first use.
+		if s.placeholders == s.params {
+			c.Predicate = s.predicate(term, 0)
+		}
+		if c.Predicate.UsesNow() {
+			q.UsesNow = true
+		} else {
+			q.Decline = cmp.Or(q.Decline, s.whyUnstable(term))
+		}
+		q.Where = append(q.Where, c)
+		q.addExpression(s.lexer, term)
+	}
 }
 
 // fromClause splits what follows FROM into the tables, without index hints, and the clauses after them.
@@ -172,7 +198,8 @@ func (q *Select) mention(l *lexer, ts tokens, selected bool) {
 
 func (l *lexer) mayBeColumn(ts tokens, i int) bool {
 	t, before := ts[i], ts.at(i-1)
-	return t.isName() && !ts.at(i+1).is(".", "(") && !before.is("collate") && (before.is(".") || !l.reserved.holds(t))
+	return t.isName() && !ts.at(i+1).is(".", "(") && !before.is("collate") &&
+		(before.is(".") || !l.reserved.holds(t) && !l.volatile.holds(t))
 }
 
 // endsOperand reports whether t is surely the last token of an operand.
@@ -183,27 +210,50 @@ func (l *lexer) endsOperand(t token) bool {
 func (q *Select) readList(s source, list tokens) (plain bool) {
 	q.WholeRows = len(list) == 1 && list[0].is("*") || len(list) == 3 && list[1].is(".") && list[2].is("*")
 	q.Columns, plain = s.columns(list)
-	return plain || q.WholeRows
+	if plain {
+		for _, item := range list.split(",") {
+			q.Labels = append(q.Labels, s.spelling(item[len(item)-1]))
+		}
+	}
+	q.Counts = len(list) > 0 && slices.Contains([]string{"count(*)", "count(1)"}, Lower(s.textOf(list)))
+	if q.Counts {
+		q.Labels = []string{"count"}
+		if s.labelsByText {
+			q.Labels[0] = s.textOf(list)
+		}
+	}
+	return plain || q.WholeRows || q.Counts
 }
 
 func (q *Select) readTail(s source, ts tokens) (plain bool) {
 	if ts.at(0).is("order") && ts.at(1).is("by") {
 		var keys tokens
 		keys, ts = ts[2:].until("limit", "offset")
-		for _, key := range keys.split(",") {
-			name, direction := key.until("asc", "desc")
-			column, ok := s.column(name)
-			if !ok || len(direction) > 1 {
+		for _, item := range keys.split(",") {
+			key, ok := s.sortKey(item)
+			if !ok || q.Counts {
 				return false
 			}
-			q.Order = append(q.Order, SortKey{column, direction.at(0).is("desc")})
+			q.Order = append(q.Order, key)
 		}
+		q.OrderBy = s.textOf(keys)
 	}
 	q.Limit, ts = count("limit", ts)
 	if q.Limit != nil || slices.Contains(s.afterWhere, "offset") {
 		q.Offset, ts = count("offset", ts)
 	}
 	return len(ts) == 0
+}
+
+func (s source) sortKey(ts tokens) (key SortKey, ok bool) {
+	if n := len(ts) - 2; n > 0 && ts[n].is("nulls") && ts[n+1].is("first", "last") {
+		key.PlacesNulls = true
+		ts = ts[:n]
+	}
+	name, direction := ts.until("asc", "desc")
+	key.Descending = direction.at(0).is("desc")
+	key.Column, ok = s.column(name)
+	return key, ok && len(direction) <= 1
 }
 
 // count reads the keyword and a number of rows, if they come next.

@@ -24,7 +24,7 @@ func TestReadsAreDeclinedWithTheReason(t *testing.T) {
 		{all, "SELECT * FROM t WHERE id IN (SELECT id FROM u)", "other tables"},
 		{all, "SELECT * FROM t UNION SELECT * FROM u", "other tables"},
 		{all, "WITH t AS (SELECT 1) SELECT * FROM t", "other tables"},
-		{all, "SELECT * FROM t WHERE a < now()", "volatile"},
+		{all, "SELECT * FROM t WHERE a < now() + 1", "volatile"},
 		{all, "SELECT * FROM t WHERE a < CURRENT_DATE", "volatile"},
 		{all, "SELECT s.lower(a) FROM t", "volatile"},
 		{all, "SELECT * FROM t ORDER BY random()", "volatile"},

@@ -43,6 +43,7 @@ var sqlite = traits{
 			instr json json_array json_array_length json_extract json_group_array json_group_object json_object
 			json_quote json_type json_valid like printf quote string_agg total trunc typeof unhex unicode`),
 		volatile:    wordsOf(commonVolatile),
+		presents:    wordsOf(`current_timestamp`),
 		diagnostics: wordsOf(`changes last_insert_rowid total_changes`),
 		settings: wordsOf(`case_sensitive_like full_column_names read_uncommitted reverse_unordered_selects
 			short_column_names`),

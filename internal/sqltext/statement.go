@@ -3,6 +3,7 @@ package sqltext
 import (
 	"math"
 	"slices"
+	"strings"
 )
 
 // Statement is the verdict on one SQL text, which may hold several statements.
@@ -88,8 +89,22 @@ func Parse(d Dialect, sql string) *Statement {
 		if s.Primes || s.Diagnoses {
 			s.Select.Decline = Volatile
 		}
+		if s.Select.Decline == Accepted && l.hasStraySemicolon() {
+			s.Select.Decline = Unrecognised
+		}
 	}
 	return s
+}
+
+// hasStraySemicolon reports whether a semicolon does not end the text. Servers and
+// drivers differ on empty statements: some refuse them, and some give their empty result.
+func (l *lexer) hasStraySemicolon() bool {
+	_, rest := l.tokens.until(";")
+	if len(rest) == 0 {
+		return false
+	}
+	after := l.sql[rest[0].end:]
+	return after != "" && (l.runsTrailingBlanks || strings.Trim(after, " \t\r\n") != "")
 }
 
 // ChangesRows reports whether the text may change rows, leaving Calls aside.

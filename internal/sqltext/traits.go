@@ -46,7 +46,7 @@ type grammar struct {
 	caselessAliases    bool
 	inTakesTable       bool // "x IN t" reads the table t
 	labelsByText       bool // a result column is named after its expression, comments included
-	runsTrailingBlanks bool // some drivers run what follows the last semicolon
+	runsTrailingBlanks bool // some drivers run even blanks after the last semicolon
 	intoCreatesTable   bool // SELECT INTO
 	writesJoins        bool // one UPDATE or DELETE may change several tables
 	qualifiedTargets   bool // "SET t.c" means the column c, and not a field of the column t
@@ -83,6 +83,8 @@ type vocabulary struct {
 	spaceHidesBuiltin bool
 	// volatile words and symbols need no parentheses to read the clock or the session.
 	volatile words
+	// presents are the spellings of the present time that a [Predicate] may have.
+	presents words
 	// diagnostics are the functions and variables that tell about an earlier statement.
 	diagnostics words
 	// settings change which tables names mean, or which rows and values queries give.

@@ -15,6 +15,9 @@ type Condition struct {
 	Verbatim bool
 	// Array is set if the only operand is an array, whose elements are the alternatives.
 	Array bool
+
+	// Predicate is the term, if it is a query's and simple enough to be one.
+	Predicate *Predicate
 }
 
 // maxNesting bounds the parentheses that are looked through for conditions.

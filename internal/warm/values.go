@@ -85,6 +85,7 @@ func (w *Warmer) Warm(ctx context.Context, v Values) (bytes int, why *reason.Rea
 		return 0, statement.Never
 	}
 	q := &read.Query{Statement: statement, Args: args, Began: began, Catalog: cat, Primary: primary, Refresh: v.Refresh}
+	q.FillOnly = true
 	w.Reader.Read(ctx, q)
 	q.ReportFill(ctx, w.Config.Monitor)
 	switch out := &q.Outcome; {

@@ -206,7 +206,8 @@ func TestAnotherPluginsQueryCallbackStillRuns(t *testing.T) {
 		})}
 		a.Miss(reads...)
 		tenant = 2
-		a.Miss(reads...)
+		a.Hit(reads[:2]...)
+		a.Miss(reads[2])
 		stays(a, func() { a.Must(a.DB.Delete(&m.Post{}, 5)) }, reads, []read{post(4)})
 	})
 }

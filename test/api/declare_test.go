@@ -134,7 +134,7 @@ func TestColumnsKeepsTheOthersOutOfTheStore(t *testing.T) {
 				return db.Select(columns).First(account, conditions...)
 			})
 		}
-		a.Miss(selecting("id, credits", 1), selecting("subdomain", "subdomain = ?", "acme"))
+		a.Hit(selecting("id, credits", 1), selecting("subdomain", "subdomain = ?", "acme"))
 		a.Bypass("outside Columns", apptest.First[m.Account](1), selecting("id, name", 1),
 			selecting("upper(name) AS subdomain", 1),
 			selecting("credits AS name, name", 1), selecting("accounts.*", 1),

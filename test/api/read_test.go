@@ -318,7 +318,12 @@ func TestWhatIsNotUnderstoodGoesToTheDatabase(t *testing.T) {
 				where("id = 1 AND updated_at < ?", "tomorrow"))
 		}
 		a.Same(where("nowhere.id = ?", 1))
-		require.Regexp(t, "^refused: ", a.Same(apptest.First[m.Post]("id = ? AND views = 'x' + ", 1))[0].Reason)
+		a.Same(apptest.First[m.Post]("id = ? AND views = 'x' + ", 1))
+		a.Bypass("unrecognised", somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+			return db.Raw(";SELECT * FROM posts WHERE id = 1").Find(p)
+		}), somePosts(func(db *gorm.DB, p *[]m.Post) *gorm.DB {
+			return db.Raw("SELECT * FROM posts WHERE id = 1; -- done").Find(p)
+		}))
 	})
 }
 
@@ -395,11 +400,12 @@ func TestOneModelOverManyTables(t *testing.T) {
 func TestArgumentsThatNeverRepeatDoNotFillTheStore(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
-		before := func(at time.Time) read { return apptest.Find[m.Post]("blog_id = ? AND updated_at < ?", 1, at) }
+		const computed = "blog_id = ? AND COALESCE(updated_at, updated_at) < ?"
+		before := func(at time.Time) read { return apptest.Find[m.Post](computed, 1, at) }
 		later := time.Now().Add(time.Hour)
 		for i := range 200 {
-			a.Must(a.DB.Find(&[]m.Post{}, "blog_id = ? AND updated_at < ?", 1, later.Add(time.Duration(i+1))))
-			a.Must(a.DB.Find(&[]m.Post{}, fmt.Sprint("blog_id = 2 AND views < ", 1000+i)))
+			a.Must(a.DB.Find(&[]m.Post{}, computed, 1, later.Add(time.Duration(i+1))))
+			a.Must(a.DB.Find(&[]m.Post{}, fmt.Sprint("blog_id = 2 AND views + 1 < ", 1000+i)))
 		}
 		stats := a.Cache.Stats()["posts"]
 		require.EqualValues(t, 64, stats.Fills.Count)

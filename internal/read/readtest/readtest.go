@@ -150,6 +150,9 @@ func (d *Database) Table(_ *catalog.Session, t *declare.Table) string {
 	return t.Catalog.Name.String()
 }
 
+// Driver implements [read.Keys].
+func (*Database) Driver() string { return "" }
+
 type lifetimes struct{}
 
 func (lifetimes) Entry(_, _ time.Duration) time.Duration { return TTL }
