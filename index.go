@@ -13,28 +13,56 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// Declaration says how one table is cached. Start with [Model] or [Table], and
-// pass the result to [Plugin]. Its methods change and return it; db.Use reports
+// Declaration says how tables are cached. Start with [Model], [Table] or [AllTables],
+// and pass the result to [Plugin]. Its methods change and return it; db.Use reports
 // their mistakes.
+//
+// A table's primary key, its indexes in the database and their leading columns
+// are indexes without being declared. One that nobody reads by costs writes nothing.
 //
 // Columns are named as in the database or as in the struct, in any letter case.
 type Declaration struct{ spec declare.Spec }
 
-// Model declares a model, given as a struct or a pointer to one. Its primary
-// key is always indexed, and so are its fields tagged kasket:"index". Fields
-// tagged kasket:"index:name" with one name make a composite index.
+// Model declares a model, given as a struct or a pointer to one. The indexes in
+// its gorm tags and the foreign keys of its associations are indexes too, and its
+// many-to-many join tables are cached with it. A field tagged kasket:"index" adds
+// an index, and fields tagged kasket:"index:name" with one name a composite one.
 //
 // The declaration also holds for any table that the model is read from through db.Table.
 func Model(model any) *Declaration {
 	return (&Declaration{declare.Spec{Model: model}}).require(model != nil, "the model is nil")
 }
 
-// Table declares a table that has no struct, such as the join table of a
-// many-to-many Preload. Its primary key is always indexed.
+// Table declares a table by its name.
 //
-//	kasket.Table("post_tags").HasKasketOn("post_id")
+//	kasket.Table("settings").HasKasketOn("scope")
 func Table(name string) *Declaration {
 	return (&Declaration{declare.Spec{Table: name}}).require(strings.TrimSpace(name) != "", "the name is empty")
+}
+
+// AllTables declares every table of the application. Other declarations add to it.
+//
+//	kasket.AllTables().Except(&AuditLog{}, "sessions")
+//
+// It learns of a model's associations and of its KasketCacheable method when a
+// statement first goes through that model. So list a model with that method too,
+// if its table is also read without it. Leave out the tables that other programs write.
+func AllTables() *Declaration { return &Declaration{declare.Spec{All: true}} }
+
+// Except leaves tables out of [AllTables], even if their models have kasket tags
+// or they are the join table of a listed model. Each is a struct, a pointer to one, or a table's name.
+func (d *Declaration) Except(tables ...any) *Declaration {
+	for _, table := range tables {
+		switch table := table.(type) {
+		case string:
+			d.spec.Except = append(d.spec.Except, declare.Spec{Table: table})
+		case *Declaration, Declaration:
+			d.require(false, "Except takes models and the names of tables, not a Declaration")
+		default:
+			d.spec.Except = append(d.spec.Except, declare.Spec{Model: table})
+		}
+	}
+	return d
 }
 
 // HasKasketOn adds one index. A query is cached if it fixes every column of an
@@ -47,7 +75,8 @@ func (d *Declaration) HasKasketOn(columns ...string) *Declaration {
 
 // Columns limits what may be cached to the named columns and the primary key.
 // A query that selects another goes to the database, so the others never reach
-// the store. Filters may also use indexed columns and the soft-delete column.
+// the store. Filters may also use the soft-delete column, and the columns of
+// indexes that are declared by a kasket tag or by HasKasketOn.
 func (d *Declaration) Columns(names ...string) *Declaration {
 	names = declare.SplitNames(names)
 	d.spec.Columns = append(d.spec.Columns, names...)

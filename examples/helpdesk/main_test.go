@@ -44,10 +44,7 @@ func TestItRunsWithNoSetUp(t *testing.T) {
 	require.Positive(t, c.total(regexp.QuoteMeta(`hits_total{table="`+kasket.Computed)))
 
 	c.get("/search?q=billing")
-	advice := c.get("/debug/kasket")
-	require.Contains(t, advice, "LIKE ?")
-	require.Contains(t, advice, `HasKasketOn("tenant_id")`)
-	require.NotContains(t, advice, "billing")
+	require.True(t, c.hits("/search?q=billing"))
 
 	for call, status := range map[call]int{
 		{"nobody", "Ada", "GET", "/tickets", ""}:           http.StatusNotFound,

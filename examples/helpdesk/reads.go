@@ -45,7 +45,7 @@ func (r *request) ticket(db *gorm.DB) (ticket Ticket, err error) {
 	return ticket, err
 }
 
-// searchTickets fixes no index, so it goes to the database and shows on /debug/kasket.
+// searchTickets is cached by tenant_id, which leads one of the database's indexes.
 func searchTickets(r *request) (tickets []Ticket, err error) {
 	text, err := r.field("q")
 	if err != nil {

@@ -57,12 +57,16 @@ func (s *Set) bindListed(resolve Resolver) (complete bool) {
 		}
 		complete = complete && why == nil && len(s.missingColumns(d, t)) == 0
 	}
+	for _, d := range s.excepted {
+		_, why := d.Find(resolve)
+		complete = complete && (why == nil || d.Schema != nil)
+	}
 	return complete
 }
 
 // audit logs what is missing. It returns false if it must be tried again.
 func (s *Set) audit(resolverOf func(*Declared) Resolver) (done bool) {
-	done = true
+	done = s.auditExceptions(resolverOf)
 	for _, d := range s.listed {
 		t, why := d.Find(resolverOf(d))
 		switch {
@@ -76,6 +80,24 @@ func (s *Set) audit(resolverOf func(*Declared) Resolver) (done bool) {
 		case !d.met.Load(): // or it is in use under another name, such as a tenant's
 			s.log.Warn("missing "+d.Name.String(), fmt.Sprintf(
 				"%s: there is still no table %q; correct the name, or run its migration", &d.Spec, d.Name))
+		}
+	}
+	return done
+}
+
+// auditExceptions logs the names that except nothing, since the table that was meant is then cached.
+func (s *Set) auditExceptions(resolverOf func(*Declared) Resolver) (done bool) {
+	done = true
+	for _, d := range s.excepted {
+		if d.Schema != nil {
+			continue
+		}
+		switch _, why := d.Find(resolverOf(d)); {
+		case why == reason.NoTable:
+			s.log.Warn("missing exception "+d.Name.String(), fmt.Sprintf(
+				"AllTables().Except: there is no table %q; correct the name, or pass its model", d.Name))
+		case why != nil && !why.Lasts():
+			done = false
 		}
 	}
 	return done

@@ -26,6 +26,9 @@ type Spec struct {
 	// Model is a struct or a pointer to one. If it is nil, Table names the table.
 	Model any
 	Table string
+	// All stands for every table but those in Except, which have only a Model or a Table.
+	All    bool
+	Except []Spec
 
 	Indexes      [][]string
 	Columns      []string
@@ -39,6 +42,9 @@ type Spec struct {
 
 // String returns how the declaration begins in Go.
 func (s *Spec) String() string {
+	if s.All {
+		return "AllTables()"
+	}
 	if s.Model != nil || s.Table == "" {
 		return fmt.Sprintf("Model(%T)", s.Model)
 	}
@@ -53,6 +59,8 @@ type Declared struct {
 	Schema *schema.Schema
 	Name   sqltext.Name
 
+	// implied is set if the application did not name the table.
+	implied bool
 	// met is set once it has applied to a table that exists.
 	met atomic.Bool
 }
@@ -65,12 +73,23 @@ func (d *Declared) Names(table sqltext.Name) bool {
 	return d.Name.Schema == "" || table.Schema == "" || strings.EqualFold(d.Name.Schema, table.Schema)
 }
 
+func (d *Declared) isOf(model *schema.Schema) bool {
+	return model != nil && d.Schema != nil && d.Schema.ModelType == model.ModelType
+}
+
+// appliesTo reports whether the declaration holds when a table is used through a model, which may be nil.
+func (d *Declared) appliesTo(table sqltext.Name, model *schema.Schema) bool {
+	return d.isOf(model) || d.Names(table)
+}
+
 // Models is what a Set needs of GORM.
 type Models interface {
 	// Parse returns the schema of a struct.
 	Parse(model any) (*schema.Schema, error)
 	// ColumnName returns the column that a field of this name would have.
 	ColumnName(field string) string
+	// Indexes returns the columns of the indexes in a model's gorm tags. An expression is "".
+	Indexes(model *schema.Schema) [][]string
 	// Decode returns a result as a slice of the model, without running its hooks.
 	Decode(ctx context.Context, model *schema.Schema, result rowset.Result, tableColumns []string) (reflect.Value, bool)
 }
@@ -86,6 +105,10 @@ type Set struct {
 	models Models
 	log    Log
 	listed []*Declared
+	// all is nil unless every table is declared, but for those in excepted.
+	all      *Declared
+	excepted []*Declared
+	learnt   learnt
 	// tagged holds a *Declared for each *schema.Schema met, which is nil if it has no tags.
 	tagged sync.Map
 	// tables holds nil for a table that nothing declares.
@@ -100,27 +123,47 @@ func NewSet(specs []Spec, models Models, log Log) (*Set, error) {
 		MaximumSize: tablesRemembered,
 		Executor:    func(task func()) { task() }, // or otter would start goroutines
 	})}
+	s.learnt.tables = map[string]traits{}
 	for _, spec := range specs {
-		d, err := s.check(spec)
-		if err != nil {
+		if err := s.add(spec); err != nil {
 			return nil, fmt.Errorf("%s: %w", &spec, err)
 		}
-		s.listed = append(s.listed, d)
+	}
+	if err := s.checkExceptions(); err != nil {
+		return nil, err
+	}
+	for _, d := range slices.Concat(s.listed, s.excepted) {
+		if d.Schema != nil {
+			s.learn(d.Schema)
+		}
 	}
 	return s, nil
+}
+
+func (s *Set) add(spec Spec) error {
+	if spec.All {
+		return s.addAll(spec)
+	}
+	d, err := s.check(spec)
+	if err == nil {
+		s.listed = append(s.listed, d)
+	}
+	return err
 }
 
 func (s *Set) check(spec Spec) (*Declared, error) {
 	switch {
 	case spec.Err != nil:
 		return nil, spec.Err
+	case len(spec.Except) > 0:
+		return nil, errors.New("only AllTables takes Except")
 	case !spec.Whole && (spec.ChunkSize != 0 || spec.ReloadBefore != 0):
 		return nil, errors.New("ChunkSize and ReloadBefore need WholeTable")
 	case spec.Model == nil && spec.Table == "":
-		return nil, errors.New("a Declaration must come from kasket.Model or kasket.Table")
+		return nil, errors.New("a Declaration must come from kasket.Model, kasket.Table or kasket.AllTables")
 	case spec.Model == nil:
 		return &Declared{Spec: spec, Name: sqltext.ParseName(spec.Table)}, nil
-	case pointee(reflect.TypeOf(spec.Model)).Kind() != reflect.Struct:
+	case !isStruct(spec.Model):
 		return nil, errors.New(`a model must be a struct or a pointer to one; for a table's name use kasket.Table`)
 	}
 	model, err := s.models.Parse(spec.Model)
@@ -129,6 +172,8 @@ func (s *Set) check(spec Spec) (*Declared, error) {
 	}
 	return ofStruct(spec, model)
 }
+
+func isStruct(model any) bool { return pointee(reflect.TypeOf(model)).Kind() == reflect.Struct }
 
 func pointee(t reflect.Type) reflect.Type {
 	if t.Kind() == reflect.Pointer {
@@ -162,6 +207,7 @@ func (s *Set) Listed() []*Declared { return s.listed }
 
 // Declares reports whether a table is cached when it is used through a model, which may be nil.
 func (s *Set) Declares(table sqltext.Name, model *schema.Schema) bool {
+	s.meet(model)
 	return len(s.applying(table, model)) > 0
 }
 
@@ -176,19 +222,25 @@ func (s *Set) ReaderOf(table sqltext.Name, writer *schema.Schema) *schema.Schema
 }
 
 // applying returns the declarations that hold when a table is used through a model, which may be nil.
+// Those that are listed come first, and that of its tags last.
 func (s *Set) applying(table sqltext.Name, model *schema.Schema) (all []*Declared) {
 	if strings.EqualFold(table.Table, control.TableName) {
 		return nil
 	}
-	modelIsListed := false
 	for _, d := range s.listed {
-		isModel := model != nil && d.Schema != nil && d.Schema.ModelType == model.ModelType
-		modelIsListed = modelIsListed || isModel
-		if isModel || d.Names(table) {
+		if d.appliesTo(table, model) {
 			all = append(all, d)
 		}
 	}
-	if model == nil || modelIsListed {
+	if s.isExcepted(table, model) {
+		return all
+	}
+	if s.all != nil && !isServers(table) {
+		all = append(all, s.all)
+	} else if join := s.learnt.joinNaming(table); join != nil {
+		all = append(all, join)
+	}
+	if model == nil || slices.ContainsFunc(all, func(d *Declared) bool { return d.isOf(model) }) {
 		return all
 	}
 	if d := s.byTags(model); d != nil {
@@ -205,7 +257,11 @@ func (s *Set) byTags(model *schema.Schema) *Declared {
 	d, err := ofStruct(Spec{Model: reflect.New(model.ModelType).Interface()}, model)
 	if err != nil {
 		// db.Use never saw this model, and its queries must still work.
-		s.log.Misdeclared(model.Table, fmt.Errorf("%s is not cached: %w", model.ModelType, err))
+		outcome := "%s is not cached: %w"
+		if s.all != nil {
+			outcome = "the kasket tags of %s are ignored: %w"
+		}
+		s.log.Misdeclared(model.Table, fmt.Errorf(outcome, model.ModelType, err))
 	} else if len(d.Spec.Indexes) == 0 {
 		d = nil
 	}

@@ -31,6 +31,8 @@ func (h *host) Parse(model any) (*schema.Schema, error) {
 
 func (*host) ColumnName(field string) string { return schema.NamingStrategy{}.ColumnName("", field) }
 
+func (*host) Indexes(*schema.Schema) [][]string { return nil }
+
 func (*host) Decode(context.Context, *schema.Schema, rowset.Result, []string) (reflect.Value, bool) {
 	return reflect.Value{}, false
 }
@@ -135,5 +137,23 @@ func TestWhatIsMissingIsLoggedOnlyAfterMigrationsHaveHadTheirTime(t *testing.T) 
 				`correct the name, or run its migration`,
 			"missing tags nome": `Table("tags"): there is no column "nome"; the columns are id, name`,
 		}, h.logged)
+	})
+}
+
+func TestAnExceptionThatNamesNoTableIsLogged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, h := newSet(t, declare.Spec{All: true, Except: []declare.Spec{{Table: "sesions"}, {Table: "logs"}}})
+		resolve := func(name sqltext.Name) (*catalog.Table, *reason.Reason) {
+			if name.Table == "logs" {
+				return table("logs", "id"), nil
+			}
+			return nil, reason.NoTable
+		}
+		group := tasks.New()
+		s.Watch(group, resolve, func(context.Context, *declare.Declared) declare.Resolver { return resolve })
+		time.Sleep(time.Minute)
+		group.Close()
+		require.Len(t, h.logged, 1)
+		require.Contains(t, h.logged["missing exception sesions"], `there is no table "sesions"`)
 	})
 }

@@ -56,7 +56,7 @@ func (v Veto) Allows(ctx context.Context, result rowset.Result, tableColumns []s
 }
 
 // merge adds up the declarations that apply when a table is used through a model, which may be nil.
-func (s *Set) merge(t *catalog.Table, model *schema.Schema, all []*Declared) Policy {
+func (s *Set) merge(t *catalog.Table, model *schema.Schema, all []*Declared, known traits) Policy {
 	var p Policy
 	var models []*schema.Schema
 	for _, d := range all {
@@ -65,10 +65,18 @@ func (s *Set) merge(t *catalog.Table, model *schema.Schema, all []*Declared) Pol
 			models = append(models, d.Schema)
 		}
 	}
-	if hasVeto(model) && !slices.Contains(models, model) {
-		models = append(models, model)
+	vetoing := []*schema.Schema{model}
+	isImplied := slices.ContainsFunc(all, func(d *Declared) bool { return d.implied })
+	if isImplied {
+		// The table's model need not be listed, so each that has been met has its say.
+		vetoing = append(vetoing, known.vetoing...)
 	}
-	tableIsListed := slices.Contains(s.listed, all[0])
+	for _, m := range vetoing {
+		if hasVeto(m) && !slices.Contains(models, m) {
+			models = append(models, m)
+		}
+	}
+	tableIsListed := isImplied || slices.Contains(s.listed, all[0])
 	for _, m := range models {
 		s.addModel(&p, m)
 		// All structs that read a listed table share its entries.

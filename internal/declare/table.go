@@ -18,10 +18,13 @@ type Table struct {
 	Catalog *catalog.Table
 	Policy  Policy
 	Layout  rowset.Layout
-	// Indexes lists those whose columns exist, the primary key first.
+	// Indexes lists those whose columns exist: the primary key, the declared ones, and the implied ones.
 	Indexes []Index
 
-	indexNames []string
+	// indexNames has the name of each of Indexes, and declaredNames of those that are not implied.
+	indexNames, declaredNames []string
+	// booleans names the columns that a model holds in a bool.
+	booleans []string
 }
 
 // Index is an index of a [Table]. One without columns stands for any query on a whole table.
@@ -29,17 +32,22 @@ type Index struct {
 	// Name is how the control table spells it, and Columns is in the order of that name.
 	Name    string
 	Columns []*catalog.Column
+	// Implied is set if only the database or a model's gorm tags and associations call for it.
+	// It must cost writes nothing until somebody reads by it.
+	Implied bool
 }
 
 type tableUse struct {
-	table *catalog.Table
-	model *schema.Schema
+	table   *catalog.Table
+	model   *schema.Schema
+	version int64
 }
 
 // Bind returns how a table is cached when it is used through a model, which may be nil.
 // It returns nil if nothing declares the table.
 func (s *Set) Bind(t *catalog.Table, model *schema.Schema) *Table {
-	use := tableUse{t, model}
+	s.meet(model)
+	use := tableUse{t, model, s.Version()}
 	bound, ok := s.tables.GetIfPresent(use)
 	if !ok {
 		bound, _ = s.tables.SetIfAbsent(use, s.bind(t, model))
@@ -58,24 +66,28 @@ func (s *Set) bind(t *catalog.Table, model *schema.Schema) *Table {
 			s.warnOfMissingColumns(d, t)
 		}
 	}
-	if t.Uncacheable != "" {
+	if t.Uncacheable != "" && slices.ContainsFunc(all, func(d *Declared) bool { return !d.implied }) {
 		// The key has no schema, so that a thousand tenants make one line.
 		s.log.Warn("unsuitable "+t.Name.Table+t.Uncacheable,
 			fmt.Sprintf("%s is declared, but cannot be cached: %s", t.Name, t.Uncacheable))
 	}
-	bound := &Table{Catalog: t, Policy: s.merge(t, model, all), Layout: rowset.NewLayout(catalog.Names(t.Columns))}
+	known := s.learnt.about(t.Name, model)
+	bound := &Table{
+		Catalog: t, Policy: s.merge(t, model, all, known), Layout: rowset.NewLayout(catalog.Names(t.Columns)),
+	}
 	for _, names := range slices.Concat([][]string{catalog.Names(t.PrimaryKey)}, bound.Policy.Indexes) {
 		if columns, exist := t.Lookup(names); exist && len(columns) > 0 {
-			bound.addIndex(columns)
+			bound.addIndex(columns, false)
 		}
 	}
+	bound.addImplied(known)
 	if bound.Policy.Whole {
-		bound.addIndex(nil)
+		bound.addIndex(nil, false)
 	}
 	return bound
 }
 
-func (t *Table) addIndex(columns []*catalog.Column) {
+func (t *Table) addIndex(columns []*catalog.Column, implied bool) {
 	name := control.IndexName(catalog.Names(columns))
 	if slices.Contains(t.indexNames, name) {
 		return
@@ -83,16 +95,23 @@ func (t *Table) addIndex(columns []*catalog.Column) {
 	inOrder, _ := control.IndexColumns(name)
 	columns, _ = t.Catalog.Lookup(inOrder)
 	t.indexNames = append(t.indexNames, name)
-	t.Indexes = append(t.Indexes, Index{Name: name, Columns: columns})
+	t.Indexes = append(t.Indexes, Index{Name: name, Columns: columns, Implied: implied})
+	if !implied {
+		t.declaredNames = append(t.declaredNames, name)
+	}
 }
 
 // IndexNames returns the names of the indexes that are declared on a table, when
-// it is used through a model, which may be nil. The caller must not change them.
+// it is used through a model, which may be nil. It leaves out the implied ones. The caller must not change them.
 func (s *Set) IndexNames(t *catalog.Table, model *schema.Schema) []string {
-	return s.Bind(t, model).IndexNames()
+	bound := s.Bind(t, model)
+	if bound == nil || t.Uncacheable != "" {
+		return nil
+	}
+	return slices.Clip(bound.declaredNames)
 }
 
-// IndexNames returns the names of the table's indexes. A nil Table has none.
+// IndexNames returns the names of all the table's indexes. A nil Table has none.
 func (t *Table) IndexNames() []string {
 	if t == nil || t.Catalog.Uncacheable != "" {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"reflect"
 	"strings"
+	"sync"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/callbacks"
@@ -51,6 +52,30 @@ func (m Models) Parse(model any) (*schema.Schema, error) {
 
 // ColumnName returns the column that a field of this name would have.
 func (m Models) ColumnName(field string) string { return m.Root.NamingStrategy.ColumnName("", field) }
+
+// Indexes returns the columns of the indexes in a model's gorm tags. An expression is "".
+func (m Models) Indexes(model *schema.Schema) (indexes [][]string) {
+	// ParseIndexes writes to the schema, so it gets one that no other goroutine has.
+	private, err := schema.Parse(reflect.New(model.ModelType).Interface(), new(sync.Map), m.Root.NamingStrategy)
+	if err != nil {
+		return nil
+	}
+	for _, field := range private.Fields {
+		if field.Unique {
+			indexes = append(indexes, []string{field.DBName})
+		}
+	}
+	for _, index := range private.ParseIndexes() {
+		columns := make([]string, len(index.Fields))
+		for i, field := range index.Fields {
+			if field.Expression == "" {
+				columns[i] = field.DBName
+			}
+		}
+		indexes = append(indexes, columns)
+	}
+	return indexes
+}
 
 // Blank returns a handle whose destination is an empty slice of the model, which may be nil.
 func (m Models) Blank(ctx context.Context, model *schema.Schema) *gorm.DB {
