@@ -12,10 +12,12 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/kasket-go/kasket/follow"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/database"
 	"github.com/kasket-go/kasket/internal/gormx"
 	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/lead"
 	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -46,8 +48,17 @@ type Config struct {
 	Namespace string
 
 	// TTL is the longest that an entry lives, and so the longest that a write
-	// which bypasses GORM can go unseen. The default is one minute.
+	// which bypasses GORM can go unseen. The default is one minute, and one
+	// hour for a table that is followed.
 	TTL time.Duration
+
+	// Follow reads the database's log of changes, so that any committed change, by
+	// anyone, is seen within 2 seconds, or caching stops by itself. It takes
+	// pgfollow.New(dsn) or mysqlfollow.New(dsn). Every process may have it: one
+	// leads, and another takes over. db.Use fails, with the SQL to run, if a
+	// setting or a right is missing. Once a follower has run, all processes wait
+	// for one until "kasket follow --off".
+	Follow follow.Source
 
 	// MaxCollectionSize is the most rows that are cached for one value of an
 	// index. The default is 100.
@@ -87,6 +98,8 @@ func (cfg *Config) validate() error {
 	switch given := reflect.ValueOf(cfg.Store); {
 	case given.Kind() == reflect.Pointer && given.IsNil():
 		return fmt.Errorf("Config.Store is a nil %T", cfg.Store)
+	case cfg.SingleProcess && cfg.Follow != nil:
+		return errors.New("Config.Follow needs the control table, so Config.SingleProcess must not be set")
 	case cfg.TTL < 0:
 		return fmt.Errorf("Config.TTL is %v; it must be positive, or zero for the default", cfg.TTL)
 	case cfg.MaxCollectionSize < 0:
@@ -98,7 +111,6 @@ func (cfg *Config) validate() error {
 	case cfg.SingleProcess && cfg.Store != nil && !store.TraitsOf(cfg.Store).InProcess:
 		return fmt.Errorf("Config.SingleProcess needs the in-process store, but Config.Store is a %T", cfg.Store)
 	}
-	cfg.TTL = boundedTTL(cmp.Or(cfg.TTL, defaultTTL))
 	cfg.MaxCollectionSize = min(cmp.Or(cfg.MaxCollectionSize, defaultMaxCollectionSize), read.MaxBytes)
 	cfg.Timeout = cmp.Or(cfg.Timeout, defaultTimeout)
 	return nil
@@ -127,6 +139,8 @@ type Cache struct {
 	writes    *txn.Host
 	adopter   gormx.Adopter
 	resolver  gormx.Resolver
+	// follower is nil without Config.Follow.
+	follower *lead.Follower
 }
 
 // Plugin returns a cache for the given models, to be passed to db.Use, which
@@ -178,6 +192,9 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 	if !ok {
 		return fmt.Errorf("the %s dialect is not supported; PostgreSQL, MySQL, MariaDB and SQLite are", db.Name())
 	}
+	if source := c.config.Follow; source != nil && source.Dialect() != db.Name() {
+		return fmt.Errorf("Config.Follow is for %s, but the database is %s", source.Dialect(), db.Name())
+	}
 	if _, inTransaction := gormx.Base(db.Statement.ConnPool).(gorm.TxCommitter); inTransaction {
 		return errors.New("db.Use needs a connection pool, not a transaction")
 	}
@@ -194,7 +211,7 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 	}
 	databases, err := database.NewRegistry(ctx, &database.Config{
 		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess,
-		WriteThrough: c.config.WriteThrough, SearchPath: c.config.SearchPath,
+		WriteThrough: c.config.WriteThrough, SearchPath: c.config.SearchPath, FollowedTTL: c.config.ttlWhileFollowed(),
 		Tasks: c.tasks, Monitor: c.monitor, Reads: c.reads.config, Spell: c.reads.spell,
 		Keys: func(driver string) read.Keys { return keys{config: c.reads.config, driver: driver} },
 	}, gormx.Base(db.ConnPool))
@@ -202,6 +219,9 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 		return err
 	}
 	c.databases = databases
+	if err := c.openFollower(ctx); err != nil {
+		return err
+	}
 	c.reads.statements = read.NewStatements(c.reads.config, databases.Main().Catalogs.Latest().Dialect)
 	return c.install(db, player)
 }
@@ -232,6 +252,9 @@ func (c *Cache) openStores(ctx context.Context) error {
 func (c *Cache) startBackground(ctx context.Context) {
 	if c.config.VerifyRate > 0 {
 		c.tasks.Go(c.reads.verifier.Run)
+	}
+	if c.follower != nil {
+		c.tasks.Go(c.follower.Run)
 	}
 	c.watchDeclarations()
 	for _, l := range c.reads.loaders {

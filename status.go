@@ -24,6 +24,8 @@ type Status struct {
 	Paused bool
 	// Alone is set if no other process uses kasket on the database.
 	Alone bool
+	// Follower is nil unless this process has Config.Follow, or the database has a follower.
+	Follower *FollowerStatus
 }
 
 // TableStatus is the state of one table.
@@ -42,6 +44,10 @@ type TableStatus struct {
 	// Whole is empty unless the table is declared with WholeTable. Then it is
 	// "loading", "loaded" or "too big".
 	Whole string
+	// Followed is set if a follower sees all changes of the table. Where the database
+	// has a follower that does not, NotFollowed says why, and what to change.
+	Followed    bool
+	NotFollowed string
 }
 
 // Status asks the store and the database. If the database fails, the nodes are still returned.
@@ -66,6 +72,7 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 		}
 	}
 	main := c.databases.Main()
+	status.Follower = c.followerStatus(&main.Member.View().Following)
 	for _, d := range c.reads.config.Declarations.Listed() {
 		row := main.RowName(d.Name)
 		at := slices.IndexFunc(status.Tables, func(t TableStatus) bool { return strings.EqualFold(t.Name, row) })
@@ -82,7 +89,9 @@ func (c *Cache) Status(ctx context.Context) (Status, error) {
 }
 
 func tableStatus(view *control.View, row string) TableStatus {
-	return TableStatus{Name: control.DisplayName(row), State: view.State(row), Indexes: view.Row(row).DescribeIndexes()}
+	t := TableStatus{Name: control.DisplayName(row), State: view.State(row), Indexes: view.Row(row).DescribeIndexes()}
+	t.Followed, t.NotFollowed = view.Following.Describe(row)
+	return t
 }
 
 func (c *Cache) nodes(ctx context.Context, client *guard.Client) []store.Node {

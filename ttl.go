@@ -12,6 +12,8 @@ import (
 const (
 	// defaultTTL is short, since it is how long a write that bypasses the plugin can go unseen.
 	defaultTTL = time.Minute
+	// followedTTL is only a backstop, for changes that the database does not log.
+	followedTTL = time.Hour
 	// maxTTL keeps sums of durations from overflowing.
 	maxTTL = 10 * 365 * 24 * time.Hour
 	// tokenMargin lets a token outlive the entries that depend on it.
@@ -41,12 +43,20 @@ func (d *Declaration) ExpiresIn(ttl time.Duration) *Declaration {
 	return d.require(ttl > 0, "ExpiresIn(%v): the duration must be positive", ttl)
 }
 
+// ttlWhileFollowed returns zero if Config.TTL holds for those tables too.
+func (cfg *Config) ttlWhileFollowed() time.Duration {
+	if cfg.TTL != 0 {
+		return 0
+	}
+	return followedTTL
+}
+
 // lifetimes decides how long keys live. A TTL that was not given is zero.
 type lifetimes struct{ configured time.Duration }
 
 // Entry prefers the query's TTL to the declaration's, and that to Config.TTL.
 func (l lifetimes) Entry(asked, declared time.Duration) time.Duration {
-	return cmp.Or(asked, declared, l.configured)
+	return cmp.Or(asked, declared, boundedTTL(cmp.Or(l.configured, defaultTTL)))
 }
 
 // Jitter shortens a TTL by up to a tenth, so that entries filled together do not expire together.

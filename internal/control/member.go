@@ -59,6 +59,7 @@ type reading struct {
 	began, ended clock.Instant
 
 	process *Row
+	roster  *Row
 	rows    []*Row
 	extent  extent
 }
@@ -94,9 +95,12 @@ func (m *Member) begin(ctx context.Context) (*reading, error) {
 func (r *reading) end(rows []*Row) {
 	r.ended = clock.Now()
 	for _, row := range rows {
-		if row.Name == processRow {
+		switch row.Name {
+		case processRow:
 			r.process = row
-		} else {
+		case rosterRow:
+			r.roster = row
+		default:
 			r.rows = append(r.rows, row)
 		}
 	}
@@ -204,6 +208,7 @@ func (r *reading) applyTo(last *View) *View {
 		next.process = r.process
 		next.Paused = r.process.Paused
 	}
+	next.Following = last.Following.after(r, replaces)
 	if r.extent == unchanged {
 		return &next
 	}
@@ -217,7 +222,8 @@ func (r *reading) applyTo(last *View) *View {
 			next.Tables[row.Name] = row
 		}
 	}
-	next.checksum, next.Claimed = 0, 0
+	next.checksum = next.Following.checksum()
+	next.Claimed = 0
 	for _, row := range next.Tables {
 		next.checksum += row.checksum()
 		if row.Owner != "" {

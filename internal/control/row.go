@@ -46,6 +46,8 @@ type Row struct {
 	// Paused is used in the process row only.
 	Paused bool
 
+	// readAt is the time of the query on the database's clock, in Unix milliseconds.
+	readAt int64
 	// These say when this process first saw the row's rev, its epoch, and the revoke that it is in.
 	revSeen, epochSeen, revokeSeen clock.Instant
 }

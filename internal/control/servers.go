@@ -13,6 +13,8 @@ import (
 type server struct {
 	// tableOptions follows CREATE TABLE, and ignoreDuplicate follows INSERT.
 	tableOptions, ignoreDuplicate string
+	// now is the server's time in Unix milliseconds, where it can have a follower.
+	now string
 	// inlineNumbers spares a poll the round trip of preparing it.
 	inlineNumbers bool
 	// errorsAbort is set if any error ends a transaction, unless a savepoint comes before it.
@@ -26,6 +28,7 @@ type server struct {
 var servers = map[sqltext.Server]server{
 	sqltext.Postgres: {
 		ignoreDuplicate: " ON CONFLICT DO NOTHING",
+		now:             "floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
 		errorsAbort:     true,
 		// Merely reading the row could make a serializable commit fail.
 		insideTransaction: " AND current_setting('transaction_isolation') <> 'serializable'",
@@ -33,10 +36,12 @@ var servers = map[sqltext.Server]server{
 	sqltext.MySQL: {
 		tableOptions:    " ENGINE=InnoDB CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
 		ignoreDuplicate: " ON DUPLICATE KEY UPDATE name = name",
+		now:             "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
 		inlineNumbers:   true,
 	},
 	sqltext.SQLite: {
 		ignoreDuplicate: " ON CONFLICT DO NOTHING",
+		now:             "0",
 		dontWait:        shortenBusyTimeout,
 	},
 }

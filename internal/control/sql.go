@@ -39,7 +39,7 @@ const columns = "name, epoch, rev, owner, indexes, paused"
 func (t *SQL) Load(ctx context.Context, conn gorm.ConnPool, known int64) ([]*Row, int64, error) {
 	b := t.builder()
 	b.InlineNumbers = t.server.inlineNumbers
-	b.Text("SELECT ", columns, ", checksum FROM ", t.name)
+	b.Text("SELECT ", columns, ", checksum, ", t.server.now, " FROM ", t.name)
 	b.Text(" JOIN (SELECT COALESCE(SUM(rev + (epoch & ", strconv.Itoa(checksumMask), ")), 0) AS checksum")
 	b.Text(" FROM ", t.name, " WHERE name <> '') tables_ ON name = '' OR checksum <> ").Arg(known)
 	return t.query(ctx, conn, b)
@@ -47,7 +47,7 @@ func (t *SQL) Load(ctx context.Context, conn gorm.ConnPool, known int64) ([]*Row
 
 // LoadOne implements [Table].
 func (t *SQL) LoadOne(ctx context.Context, conn gorm.ConnPool, name string) ([]*Row, error) {
-	b := t.builder().Text("SELECT ", columns, ", 0 FROM ", t.name, " WHERE name IN ('', ").Arg(name).Text(")")
+	b := t.builder().Text("SELECT ", columns, ", 0, 0 FROM ", t.name, " WHERE name IN ('', ").Arg(name).Text(")")
 	rows, _, err := t.query(ctx, conn, b)
 	return rows, err
 }
@@ -64,7 +64,8 @@ func (t *SQL) query(ctx context.Context, conn gorm.ConnPool, b *sqltext.Builder)
 	)
 	for rows.Next() {
 		row, indexes := new(Row), ""
-		if err := rows.Scan(&row.Name, &row.Epoch, &row.Rev, &row.Owner, &indexes, &row.Paused, &checksum); err != nil {
+		err := rows.Scan(&row.Name, &row.Epoch, &row.Rev, &row.Owner, &indexes, &row.Paused, &checksum, &row.readAt)
+		if err != nil {
 			return nil, 0, failed(err)
 		}
 		row.decodeIndexes(indexes)

@@ -16,6 +16,8 @@ type View struct {
 	Tables map[string]*Row
 	// Claimed is the number of those that have an owner.
 	Claimed int
+	// Following is the state of the follower.
+	Following Following
 
 	process *Row
 	// checksum is that of Tables, as the database computes it.

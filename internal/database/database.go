@@ -9,6 +9,8 @@ import (
 	"errors"
 	"math"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -29,6 +31,8 @@ type Config struct {
 	Namespace     string
 	SingleProcess bool
 	WriteThrough  bool
+	// FollowedTTL is the default TTL of tables that are followed, or zero if they have none of their own.
+	FollowedTTL time.Duration
 	// SearchPath may be nil.
 	SearchPath func(context.Context) string
 
@@ -49,6 +53,8 @@ type Database struct {
 	Names       control.Names
 	Member      *control.Member
 	Invalidator invalidate.Invalidator
+	// NeedsFollower keeps reads from the cache even before any follower has run.
+	NeedsFollower atomic.Bool
 
 	Keys    read.Keys
 	Reader  *read.Reader

@@ -51,6 +51,8 @@ func (d *Database) Enter(
 		return nil, nil, reason.Session
 	case !isFresh || !d.Member.View().Fresh(began) || d.debts.areOpen():
 		return nil, nil, reason.Refreshing
+	case d.awaitsFollower(began):
+		return nil, nil, reason.FollowerBehind
 	}
 	return d.For(ctx, cat), d.Conns.Pool, nil
 }
@@ -101,8 +103,10 @@ func (d *Database) Serves(owner, storeID string) bool {
 
 // Epoch implements [read.Database].
 func (d *Database) Epoch(name, storeID string) (int64, bool) {
-	row := d.Member.View().Row(name)
-	return row.Epoch, row.Open() && d.Serves(row.Owner, storeID) && !d.blocks.Has(name)
+	view := d.Member.View()
+	row := view.Row(name)
+	terms, why := d.terms(view, name)
+	return terms.Epoch, why == nil && row.Open() && d.Serves(row.Owner, storeID) && !d.blocks.Has(name)
 }
 
 // OpenEpoch implements [warm.Database].
@@ -114,7 +118,8 @@ func (d *Database) OpenEpoch(name string) (int64, *reason.Reason) {
 	case view.HeldBack(name) && d.config.Reads.Stores.Shared.InProcess():
 		return 0, reason.HeldBack
 	case row.Open() || row.Owner == "" && view.MayClaim(name):
-		return row.Epoch, nil
+		terms, _ := d.terms(view, name) // a table must be claimed before a follower looks at it
+		return terms.Epoch, nil
 	}
 	d.Tend(name)
 	return 0, reason.Settling
@@ -171,7 +176,10 @@ func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *r
 	case !view.Fresh(began):
 		return read.Grant{}, reason.Refreshing
 	case line != "" && row.Settled(line) && d.Serves(row.Owner, claim.Client.LastID()):
-		return read.Grant{Epoch: row.Epoch, Owner: row.Owner, Line: line}, nil
+		grant, why := d.terms(view, claim.Table)
+		grant.Owner = row.Owner
+		grant.Line = line
+		return grant, why
 	case isPrivate(claim) && view.HeldBack(claim.Table):
 		return read.Grant{}, reason.HeldBack
 	}

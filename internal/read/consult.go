@@ -63,7 +63,7 @@ func (r *run) prepare(ctx context.Context, missing []int) error {
 			return reason.Novel
 		}
 	}
-	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.plan.table.declared.Policy.TTL)
+	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.tableTTL())
 	storeID, err := r.batch.Prepare(ctx, missing, ttl)
 	return r.checkStore(storeID, err)
 }

@@ -1,6 +1,7 @@
 package read
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -81,5 +82,7 @@ func (r *run) fill(ctx context.Context, slots []int, bodies []string, expiry gua
 }
 
 func (r *run) ttl() time.Duration {
-	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.plan.table.declared.Policy.TTL)
+	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.tableTTL())
 }
+
+func (r *run) tableTTL() time.Duration { return cmp.Or(r.plan.table.declared.Policy.TTL, r.grant.TTL) }

@@ -69,6 +69,8 @@ type Grant struct {
 	Owner string
 	// Line is how the index is listed, which names its guards.
 	Line string
+	// TTL is for tables that declare none. It is zero for the configured one.
+	TTL time.Duration
 }
 
 // Lifetimes decides how long keys live. The TTL that a query asks for, and the one that is declared, may be zero.

@@ -82,6 +82,9 @@ var (
 	Paused    = passing("paused", "call Resume, or run kasket resume")
 	Settling  = passing("settling", "processes are agreeing on who caches the table, which takes about 10 seconds")
 
+	FollowerBehind = passing("follower behind",
+		"the follower has not caught up with the database; see Status, or end following with kasket follow --off")
+
 	HeldBack   = passing("no shared store", "a write revoked the table; give all processes one Config.Store")
 	Refreshing = passing("refreshing", "kasket is catching up with the database, and reads do not wait for that")
 

@@ -120,7 +120,8 @@ func (l *Loader) Reload(ctx context.Context) error {
 	deadline := time.Now().Add(reloadPatience)
 	for {
 		err := l.load(ctx, true)
-		passes := errors.Is(err, reason.Settling) || errors.Is(err, reason.Refreshing)
+		passes := errors.Is(err, reason.Settling) || errors.Is(err, reason.Refreshing) ||
+			errors.Is(err, reason.FollowerBehind)
 		if !passes || ctx.Err() != nil || time.Now().After(deadline) {
 			return cmp.Or(ctx.Err(), err)
 		}
@@ -189,7 +190,8 @@ func (l *Loader) load(ctx context.Context, force bool) error {
 		return err
 	}
 	l.epoch = epoch
-	interval := l.host.Interval(config.Lifetimes.Entry(0, t.table.Policy.TTL), l.Declared.Spec.ReloadBefore)
+	ttl := config.Lifetimes.Entry(0, cmp.Or(t.table.Policy.TTL, t.warmer.Database.DefaultTTL(t.rowName)))
+	interval := l.host.Interval(ttl, l.Declared.Spec.ReloadBefore)
 	l.due = began.Add(interval)
 	if total == 0 {
 		l.due = began.Add(control.ViewTTL) // it may be about to be seeded

@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql/driver"
 	"slices"
+	"time"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/schema"
@@ -27,6 +28,8 @@ type Database interface {
 	) (*catalog.Catalog, gorm.ConnPool, *reason.Reason)
 	// OpenEpoch returns a table's epoch even if nobody has claimed it, or else reason.Paused or reason.Settling.
 	OpenEpoch(rowName string) (int64, *reason.Reason)
+	// DefaultTTL returns the TTL of a [read.Grant] for the table.
+	DefaultTTL(rowName string) time.Duration
 
 	Resolve(ctx context.Context, cat *catalog.Catalog, name sqltext.Name) (*catalog.Table, *reason.Reason)
 	RowName(table sqltext.Name) string
