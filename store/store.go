@@ -42,8 +42,10 @@ type Op struct {
 	Key string
 	// Value is arbitrary bytes. Get and GetOrSet put their result here.
 	Value string
-	// TTL is positive for Set, GetOrSet and Hold.
+	// TTL is positive for Set, GetOrSet, Hold and Swap.
 	TTL time.Duration
+	// Old is the value that Swap expects.
+	Old string
 }
 
 // Kind says what an [Op] does.
@@ -66,11 +68,15 @@ const (
 	// Hold adds the writer named by Value to the fence for at least TTL, or
 	// extends its hold. A full store returns an error.
 	Hold
-	// Held reports in Found whether any writer holds the fence.
+	// Held reports in Found whether any writer holds the fence. A store whose
+	// [Traits] have Swaps leaves out the writer named by Value, if there is one.
 	Held
 	// Release removes the writer named by Value from the fence, and no other.
 	// A store that cannot do that safely does nothing and lets the hold lapse.
 	Release
+	// Swap stores Value for at most TTL if the key holds Old, and otherwise deletes
+	// the key, in one step. It is sent only to a store whose [Traits] have Swaps.
+	Swap
 )
 
 // Tag returns the part of key between its first pair of braces, which decides
@@ -94,6 +100,10 @@ type Traits struct {
 	// InProcess is set if the data is in this process's memory. No other process
 	// can reach such a store, and its calls need no deadline.
 	InProcess bool
+	// Swaps is set if the store has [Swap]. Updates can then store their rows.
+	Swaps bool
+	// HoldsLapse is set if [Release] does nothing. Writers then keep their holds short.
+	HoldsLapse bool
 }
 
 // Describer is a [Store] that declares its traits. A wrapper should pass on those of the store inside.

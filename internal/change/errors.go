@@ -25,9 +25,12 @@ var (
 	mysqlReadErrors = regexp.MustCompile(`^Error (\d+ \((21|22|25|42)|(1267|1270|1271|1290|3024)\b)`)
 )
 
+// IsUnsent reports whether the driver has refused an argument, and so sent nothing.
+func IsUnsent(err error) bool { return unsent.MatchString(err.Error()) }
+
 // isHarmless reports whether the write should go ahead after a read beside it failed with err.
 func isHarmless(server sqltext.Server, err error) bool {
-	if catalog.IsRejection(server, err) || unsent.MatchString(err.Error()) {
+	if catalog.IsRejection(server, err) || IsUnsent(err) {
 		return true
 	}
 	return server == sqltext.MySQL && mysqlReadErrors.MatchString(err.Error())
@@ -66,8 +69,8 @@ func postgresField(err error, name string, kind reflect.Kind) reflect.Value {
 	return field
 }
 
-// isPostgresRefusal reports whether the server refused a statement for a reason that may lie in the added SQL.
-func isPostgresRefusal(err error) bool {
+// IsRefusal reports whether PostgreSQL refused a statement for a reason that may lie in the added SQL.
+func IsRefusal(err error) bool {
 	if where := postgresField(err, "Where", reflect.String); where.IsValid() && where.String() != "" {
 		return false // it comes from a trigger or function, so the statement ran
 	}

@@ -34,9 +34,9 @@ func TestTheErrorOfALockingReadBecomesTheUpdates(t *testing.T) {
 }
 
 func TestARefusalFromATriggerIsNotRetried(t *testing.T) {
-	require.True(t, isPostgresRefusal(&serverError{Code: insufficientPrivilege}))
-	require.False(t, isPostgresRefusal(&serverError{Code: insufficientPrivilege, Where: "PL/pgSQL function check()"}))
-	require.False(t, isPostgresRefusal(&serverError{Code: "23505"}))
+	require.True(t, IsRefusal(&serverError{Code: insufficientPrivilege}))
+	require.False(t, IsRefusal(&serverError{Code: insufficientPrivilege, Where: "PL/pgSQL function check()"}))
+	require.False(t, IsRefusal(&serverError{Code: "23505"}))
 }
 
 func TestOnlyKnownErrorsAreHarmless(t *testing.T) {

@@ -10,9 +10,10 @@ import (
 	"github.com/kasket-go/kasket/internal/guard"
 )
 
-// Index is an index with its columns, in the order of its name.
+// Index is a line of a claim, with its columns in the order of its name.
 type Index struct {
 	Name    string
+	Kind    control.Kind
 	Columns []*catalog.Column
 }
 
@@ -20,14 +21,18 @@ type Index struct {
 func Indexes(t *catalog.Table, names []string) []Index {
 	var indexes []Index
 	for _, name := range names {
-		spelled, ok := control.IndexColumns(name)
+		kind, spelled, ok := control.ParseLine(name)
 		columns, found := t.Lookup(spelled)
-		if ok && found && len(columns) > 0 {
-			indexes = append(indexes, Index{Name: name, Columns: columns})
+		isOtherKey := kind == control.Rows && !sameColumns(columns, t.PrimaryKey)
+		if ok && found && len(columns) > 0 && !isOtherKey {
+			indexes = append(indexes, Index{Name: name, Kind: kind, Columns: columns})
 		}
 	}
 	return indexes
 }
+
+// NeedsOldValues reports whether the value that a row leaves must be known. A list ends with the key of that row.
+func (ix Index) NeedsOldValues() bool { return ix.Kind != control.List }
 
 // Rows is some changed rows of one table, as the database stores them.
 type Rows struct {
@@ -47,12 +52,16 @@ func FromRows(ctx context.Context, q catalog.Querier, t *catalog.Table, indexes 
 		return changed
 	}
 	for _, index := range indexes {
-		tuples, ok := rows.tuples(index)
+		needed := rows
+		if !index.NeedsOldValues() {
+			needed.Before = nil
+		}
+		tuples, ok := needed.tuples(index)
 		if !ok {
 			continue
 		}
 		if guards, ok := index.guards(ctx, q, tuples); ok {
-			saved := tuples[len(rows.Before)*len(index.Columns):]
+			saved := tuples[len(needed.Before)*len(index.Columns):]
 			changed.Indexes[index.Name] = &Values{Guards: guards, Saved: saved}
 		}
 	}
@@ -96,22 +105,20 @@ func (ix Index) guards(ctx context.Context, q catalog.Querier, tuples []driver.V
 	return guards, true
 }
 
-// pinned returns the values to which a write's WHERE clause confines the index, if it does.
-func (ix Index) pinned(ctx context.Context, q catalog.Querier, t *catalog.Table, call *Call) (*Values, bool) {
-	pins, ok := t.FixedValues(call.Statement.Write.Where, ix.Columns, MaxRows)
-	if !ok {
-		return nil, false
-	}
-	tuples := make([]driver.Value, 0, pins.Count*len(ix.Columns))
-	for tuple := range pins.Count {
-		for column := range ix.Columns {
-			value, ok := catalog.DriverValue(pins.Operand(tuple, column).Value(call.Args))
-			if !ok {
-				return nil, false
+// Spare notes which PostgreSQL transaction was the last to change a row, given its primary key
+// as stored. If that transaction has written the row through, its entry is then left in place.
+func (t *Table) Spare(ctx context.Context, q catalog.Querier, indexes []Index, key []driver.Value, xid uint32) {
+	row := Rows{Columns: t.Table.PrimaryKey, After: [][]driver.Value{key}}
+	for _, index := range indexes {
+		tuple, known := row.tuples(index)
+		if index.Kind != control.Rows || !known {
+			continue
+		}
+		if guards, ok := index.guards(ctx, q, tuple); ok {
+			if t.Spared == nil {
+				t.Spared = map[guard.Guard]string{}
 			}
-			tuples = append(tuples, value)
+			t.Spared[guards[0]] = guard.TokenOf(xid)
 		}
 	}
-	guards, ok := ix.guards(ctx, q, tuples)
-	return &Values{Guards: guards, Saved: tuples}, ok
 }

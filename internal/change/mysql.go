@@ -72,7 +72,7 @@ func (m mysql) updateOrDelete(ctx context.Context, w *write) (Reply, *sighting, 
 		return Reply{}, nil, err
 	case locksGaps:
 		return m.lockThenWrite(ctx, w, key)
-	case key != nil && w.sql.Op == sqltext.Update && !w.mayMoveAny() && !w.mayMove(Index{Columns: key.columns}):
+	case key != nil && w.sql.Op == sqltext.Update && !w.needsOldValues() && !w.mayMove(Index{Columns: key.columns}):
 		return m.writeThenRead(ctx, w, key)
 	}
 	return w.giveUp(ctx)

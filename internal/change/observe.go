@@ -36,6 +36,8 @@ type Observer struct {
 	OwnSettings bool
 	// CanReturn is set if the dialector allows RETURNING.
 	CanReturn bool
+	// SeesTriggers is set unless the user's rights may hide some of the table's.
+	SeesTriggers bool
 }
 
 // server is how the changed rows are learnt on one family of servers.
@@ -67,13 +69,19 @@ type sighting struct {
 // Run runs the write. The change is nil if no row changed.
 func (o *Observer) Run(ctx context.Context) (Reply, *Table, error) {
 	w := newWrite(o)
-	if !w.isUnderstood() {
-		return w.runBlind(ctx, w.wholeTable())
+	reply, changed, err := w.run(ctx)
+	if changed != nil {
+		changed.Shape = o.Call.Statement.Shape
+		changed.Added = w.added
 	}
-	if pinned := w.pinnedChange(ctx); pinned != nil {
-		return w.runBlind(ctx, pinned)
+	return reply, changed, err
+}
+
+func (w *write) run(ctx context.Context) (Reply, *Table, error) {
+	if stated := w.stated(ctx); stated != nil {
+		return w.runBlind(ctx, stated)
 	}
-	if o.OwnSettings {
+	if !w.isUnderstood() || w.OwnSettings {
 		return w.runBlind(ctx, w.wholeTable())
 	}
 
@@ -112,27 +120,6 @@ func (w *write) changedNothing(reply Reply) bool {
 
 func (w *write) wholeTable() *Table { return &Table{Table: w.Table, Model: w.Call.Model} }
 
-// pinnedChange returns the change if the WHERE clause alone tells it, as in an
-// update by key of a table with no other index.
-func (w *write) pinnedChange(ctx context.Context) *Table {
-	if w.sql.Op == sqltext.Insert || w.mayMoveAny() {
-		return nil
-	}
-	t := &Table{Table: w.Table, Model: w.Call.Model, Indexes: map[string]*Values{}}
-	for _, index := range slices.Backward(w.followed) { // the primary key is the likeliest to be pinned
-		values, ok := index.pinned(ctx, w.Tx, w.Table, w.Call)
-		if !ok {
-			return nil
-		}
-		if w.sql.Op == sqltext.Delete {
-			values.Saved = nil
-		}
-		t.Indexes[index.Name] = values
-		t.rows = max(t.rows, len(values.Guards))
-	}
-	return t
-}
-
 // changeOf returns the change that the rows make.
 func (w *write) changeOf(ctx context.Context, seen *sighting) *Table {
 	rows := Rows{Columns: w.columns, Before: seen.before, After: seen.after}
@@ -141,7 +128,7 @@ func (w *write) changeOf(ctx context.Context, seen *sighting) *Table {
 	}
 	known := w.followed
 	if seen.lacksOldValues {
-		known = slices.DeleteFunc(slices.Clone(known), w.mayMove)
+		known = slices.DeleteFunc(slices.Clone(known), w.leavesValue)
 	}
 	t := FromRows(ctx, w.Tx, w.Table, known, rows)
 	t.Model = w.Call.Model

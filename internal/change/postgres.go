@@ -39,7 +39,7 @@ func (p postgres) follow(ctx context.Context, w *write) (Reply, *sighting, error
 	switch {
 	case !w.CanReturn || w.sql.Limited:
 		return w.giveUp(ctx)
-	case !w.mayMoveAny():
+	case !w.needsOldValues():
 		return p.run(ctx, w, w.withReturning(), len(w.columns))
 	case p.canLockFirst(w):
 		return p.lockThenWrite(ctx, w)
@@ -69,7 +69,7 @@ func (p postgres) run(ctx context.Context, w *write, b *sqltext.Builder, added i
 
 // fail returns the outcome of the application's own statement, after an error has aborted the transaction.
 func (postgres) fail(ctx context.Context, w *write, err error) (Reply, *sighting, error) {
-	if w.OwnsTransaction && isPostgresRefusal(err) {
+	if w.OwnsTransaction && IsRefusal(err) {
 		if _, failure := w.Tx.ExecContext(ctx, "ROLLBACK AND CHAIN"); failure == nil {
 			return w.giveUp(ctx)
 		}

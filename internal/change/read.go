@@ -47,6 +47,7 @@ func (w *write) selectMatching(b *sqltext.Builder) *sqltext.Builder {
 // read runs a query beside the write. ok is false if it has too many rows, or
 // failed and left the transaction as it was. Any other failure is an error.
 func (w *write) read(ctx context.Context, b *sqltext.Builder) (rows []row, ok bool, err error) {
+	w.added++
 	values, err := skim(ctx, w.Tx, b.SQL(), b.Args)
 	switch {
 	case err == nil:

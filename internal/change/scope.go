@@ -43,7 +43,7 @@ func (s *Scope) pinned(ctx context.Context, q catalog.Querier, wanted func(Index
 			continue
 		}
 		if values, ok := index.pinned(ctx, q, s.Table, s.Call); ok {
-			t.Indexes[index.Name] = &Values{Guards: values.Guards}
+			t.Indexes[index.Name] = &Values{Guards: values.Guards, hasOld: true}
 		}
 	}
 	return t

@@ -30,6 +30,8 @@ type Set struct {
 	// Families maps partitions and their parents, which may have changed in any
 	// row, to the one member that has not. That is the zero Name if all may have.
 	Families map[*catalog.Family]sqltext.Name
+	// Shape is that of the last statement, for the tables that have none of their own.
+	Shape string
 }
 
 // Table is what has changed in one table.
@@ -39,7 +41,12 @@ type Table struct {
 	Model *schema.Schema
 	// Indexes holds the changed values of the indexes where all are known.
 	Indexes map[string]*Values
-	rows    int
+	// Spared is that of [guard.Fence].
+	Spared map[guard.Guard]string
+	// Shape is that of the first statement, and Added counts the statements that kasket has added for them all.
+	Shape string
+	Added int
+	rows  int
 }
 
 // Values is the changed values of one index.
@@ -47,14 +54,27 @@ type Values struct {
 	Guards []guard.Guard
 	// Saved holds the values that changed rows now have, tuple after tuple.
 	Saved []driver.Value
+	// hasOld is set if the guards of a list are those of the values that rows have left too.
+	hasOld bool
 }
 
-// Guards returns what to invalidate for an index, and whether that is less than all of it.
-func (t *Table) Guards(index string) (guards []guard.Guard, precise bool) {
-	if t != nil && t.Indexes[index] != nil {
-		return t.Indexes[index].Guards, true
+// Guards returns what to invalidate for the lines of a claim, and for how many of them that is everything.
+// t may be nil, if any row may have changed.
+func (t *Table) Guards(lines []string) (guards []guard.Guard, whole int) {
+	isUnknown := func(line string) bool { return t == nil || t.Indexes[line] == nil }
+	// A list ends with its members' keys, so without those every list must.
+	lacksKeys := slices.ContainsFunc(lines, func(line string) bool {
+		return control.KindOf(line) == control.Rows && isUnknown(line)
+	})
+	for _, line := range lines {
+		if isUnknown(line) || lacksKeys && control.KindOf(line) == control.List && !t.Indexes[line].hasOld {
+			guards = append(guards, guard.NewIndex(line).AllValues()...)
+			whole++
+		} else {
+			guards = append(guards, t.Indexes[line].Guards...)
+		}
 	}
-	return guard.NewIndex(index).AllValues(), false
+	return guards, whole
 }
 
 // IsEmpty reports whether nothing has changed.
@@ -71,6 +91,8 @@ func (s *Set) Add(t *Table) {
 		return
 	}
 	earlier.rows += t.rows
+	earlier.Added += t.Added
+	earlier.Spared = nil
 	for name, values := range earlier.Indexes {
 		more := t.Indexes[name]
 		if more == nil || earlier.rows > MaxRows || earlier.Table.Signature != t.Table.Signature {
@@ -78,6 +100,7 @@ func (s *Set) Add(t *Table) {
 			continue
 		}
 		values.Guards = append(values.Guards, more.Guards...)
+		values.hasOld = values.hasOld && more.hasOld
 		values.Saved = append(values.Saved, more.Saved...)
 	}
 }
@@ -171,12 +194,12 @@ func (s *Set) MergeWhole(other *Set) (grown bool) {
 
 // Clone returns a copy that later changes to either leave alone.
 func (s *Set) Clone() Set {
-	clone := Set{Anything: s.Anything, Families: maps.Clone(s.Families)}
+	clone := Set{Anything: s.Anything, Families: maps.Clone(s.Families), Shape: s.Shape}
 	for _, t := range s.Tables {
 		copied := *t
 		copied.Indexes = make(map[string]*Values, len(t.Indexes))
 		for line, values := range t.Indexes {
-			copied.Indexes[line] = &Values{slices.Clip(values.Guards), slices.Clip(values.Saved)}
+			copied.Indexes[line] = &Values{slices.Clip(values.Guards), slices.Clip(values.Saved), values.hasOld}
 		}
 		clone.Add(&copied)
 	}

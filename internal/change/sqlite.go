@@ -46,7 +46,7 @@ func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) 
 		// Drivers take a result from the connection's counters, which a query leaves as the write set them.
 		reply.Result, err = w.Pool.ExecContext(context.WithoutCancel(ctx), "SELECT 0 WHERE 0"+w.sql.Tail)
 	}
-	if w.sql.Op == sqltext.Update && w.mayMoveAny() {
+	if w.sql.Op == sqltext.Update && w.needsOldValues() {
 		complete = complete && w.wereAllRead(before, got.added)
 	}
 	return reply, &sighting{before: before, after: got.added, lacksOldValues: !complete}, err
@@ -54,7 +54,7 @@ func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) 
 
 // readFirst returns the rows that the write may move, and whether they are all of them.
 func (s sqlite) readFirst(ctx context.Context, w *write) (rows []row, complete bool, err error) {
-	if !w.mayMoveAny() || s.cannotConflict(w) {
+	if !w.needsOldValues() || s.cannotConflict(w) {
 		return nil, true, nil
 	}
 	query := s.selectChanging(w)

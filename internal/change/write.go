@@ -18,6 +18,8 @@ type write struct {
 	followed []Index
 	// columns is what is read of each row: the primary key, then the other columns of followed.
 	columns []*catalog.Column
+	// added counts the statements that are sent beside the write.
+	added int
 }
 
 func newWrite(o *Observer) *write {
@@ -68,6 +70,11 @@ func (w *write) mayMove(index Index) bool {
 }
 
 func (w *write) mayMoveAny() bool { return slices.ContainsFunc(w.followed, w.mayMove) }
+
+// leavesValue reports whether a row may leave a value that must be known.
+func (w *write) leavesValue(index Index) bool { return index.NeedsOldValues() && w.mayMove(index) }
+
+func (w *write) needsOldValues() bool { return slices.ContainsFunc(w.followed, w.leavesValue) }
 
 // keyed is some values of a unique key, tuple after tuple.
 type keyed struct {

@@ -41,10 +41,39 @@ func IndexName(columns []string) string {
 	return string(name)
 }
 
-// IndexColumns returns the columns of an index, given its name or the line that lists it.
-func IndexColumns(line string) (columns []string, ok bool) {
-	err := json.Unmarshal([]byte(strings.TrimPrefix(line, latePrefix)), &columns)
-	return columns, err == nil
+// Kind says what a line asks of writers. A build that does not know a kind expires the line whole.
+type Kind string
+
+// The kinds of line. Each is the start of the line's text.
+const (
+	// Values needs the old and the new values of each changed row.
+	Values Kind = ""
+	// Rows is for the primary key. It needs the keys of changed rows, or else the guard of new keys.
+	Rows Kind = "rows "
+	// List needs the values that rows enter. Its entries depend on their members' keys too.
+	List Kind = "list "
+)
+
+// Of returns the name of the line of this kind for an index, given its [IndexName].
+func (k Kind) Of(index string) string { return string(k) + index }
+
+// ParseLine returns the kind of a line and the columns of its index.
+func ParseLine(line string) (kind Kind, columns []string, ok bool) {
+	kind = KindOf(line)
+	err := json.Unmarshal([]byte(strings.TrimPrefix(line, latePrefix)[len(kind):]), &columns)
+	return kind, columns, err == nil
+}
+
+// KindOf returns the kind of a line.
+func KindOf(line string) Kind {
+	line = strings.TrimPrefix(line, latePrefix)
+	switch {
+	case strings.HasPrefix(line, string(Rows)):
+		return Rows
+	case strings.HasPrefix(line, string(List)):
+		return List
+	}
+	return Values
 }
 
 // Names spells tables and stores as every process of one database does.

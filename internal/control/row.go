@@ -80,7 +80,7 @@ func (r *Row) Covered(owner string, invalidated []string) bool {
 // DescribeIndexes returns the columns of each listed index, separated by commas, and "*" for the whole table.
 func (r *Row) DescribeIndexes() (indexes []string) {
 	for _, line := range r.Lines {
-		columns, _ := IndexColumns(line)
+		_, columns, _ := ParseLine(line)
 		indexes = append(indexes, strings.Join(columns, ","))
 	}
 	slices.Sort(indexes)

@@ -36,8 +36,9 @@ func (c *claims) want(claim control.Claim) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if earlier, ok := c.wanted[claim.Row]; ok {
-		claim.Indexes = slices.Compact(slices.Sorted(slices.Values(slices.Concat(earlier.Indexes, claim.Indexes))))
+		claim.Indexes = slices.Concat(earlier.Indexes, claim.Indexes)
 	}
+	claim.Indexes = slices.Compact(slices.Sorted(slices.Values(claim.Indexes)))
 	c.wanted[claim.Row] = claim
 	c.tended[claim.Row] = true
 }

@@ -3,6 +3,7 @@ package database
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"gorm.io/gorm"
 
@@ -166,7 +167,12 @@ func (d *Database) Admit(
 func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *reason.Reason) {
 	view := d.Member.View()
 	row := view.Row(claim.Table)
-	line := row.Line(claim.Index)
+	var lines [2]string
+	settled := true
+	for i, index := range claim.Lines {
+		lines[i] = row.Line(index)
+		settled = settled && lines[i] != "" && row.Settled(lines[i])
+	}
 	if row.Strikes > 0 || row.Owner == control.Several {
 		d.warnOfPrivateStores(view, claim)
 	}
@@ -175,10 +181,10 @@ func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *r
 		return read.Grant{}, reason.Paused
 	case !view.Fresh(began):
 		return read.Grant{}, reason.Refreshing
-	case line != "" && row.Settled(line) && d.Serves(row.Owner, claim.Client.LastID()):
+	case settled && d.Serves(row.Owner, claim.Client.LastID()):
 		grant, why := d.terms(view, claim.Table)
 		grant.Owner = row.Owner
-		grant.Line = line
+		grant.Lines = lines
 		return grant, why
 	case isPrivate(claim) && view.HeldBack(claim.Table):
 		return read.Grant{}, reason.HeldBack
@@ -203,7 +209,8 @@ func (d *Database) warnOfPrivateStores(view *control.View, claim *read.Claim) {
 func (d *Database) askFor(ctx context.Context, claim *read.Claim) error {
 	isListed := func() bool {
 		row := d.Member.View().Row(claim.Table)
-		return row.Line(claim.Index) != "" && d.Serves(row.Owner, claim.Client.LastID())
+		isMissing := func(index string) bool { return row.Line(index) == "" }
+		return !slices.ContainsFunc(claim.Lines, isMissing) && d.Serves(row.Owner, claim.Client.LastID())
 	}
 	view := d.Member.View()
 	mustClaim := !isListed() && view.MayClaim(claim.Table)
@@ -215,7 +222,8 @@ func (d *Database) askFor(ctx context.Context, claim *read.Claim) error {
 		}
 		if mustClaim = !isListed(); mustClaim {
 			d.claims.want(control.Claim{
-				Row: claim.Table, Owner: d.Names.Owner(id), Indexes: claim.Indexes, Private: isPrivate(claim),
+				Row: claim.Table, Owner: d.Names.Owner(id), Private: isPrivate(claim),
+				Indexes: slices.Concat(claim.Lines, claim.Later),
 			})
 		}
 	}

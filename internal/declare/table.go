@@ -92,7 +92,7 @@ func (t *Table) addIndex(columns []*catalog.Column, implied bool) {
 	if slices.Contains(t.indexNames, name) {
 		return
 	}
-	inOrder, _ := control.IndexColumns(name)
+	_, inOrder, _ := control.ParseLine(name)
 	columns, _ = t.Catalog.Lookup(inOrder)
 	t.indexNames = append(t.indexNames, name)
 	t.Indexes = append(t.Indexes, Index{Name: name, Columns: columns, Implied: implied})

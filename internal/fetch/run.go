@@ -28,7 +28,7 @@ type Fetcher struct {
 	database Database
 	claim    read.Claim
 	space    guard.Space
-	flights  read.Flights
+	flights  read.Flights[string]
 }
 
 // NewFetcher returns the Fetcher of a database.
@@ -37,7 +37,7 @@ func NewFetcher(config *read.Config, database Database) *Fetcher {
 	return &Fetcher{
 		config: config, database: database, space: database.Space(control.ComputedRow),
 		claim: read.Claim{
-			Table: control.ComputedRow, Index: anyQuery, Indexes: []string{anyQuery}, Client: config.Stores.Shared,
+			Table: control.ComputedRow, Lines: []string{anyQuery}, Client: config.Stores.Shared,
 		},
 	}
 }

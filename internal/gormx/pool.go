@@ -55,7 +55,8 @@ type Watcher interface {
 type PoolWatcher interface {
 	Watcher
 	// Begin returns a transaction of the pool beneath, and its watcher.
-	Begin(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, TxWatcher, error)
+	// implicit is set if it is begun in the course of a GORM statement.
+	Begin(ctx context.Context, opts *sql.TxOptions, implicit bool) (gorm.ConnPool, TxWatcher, error)
 }
 
 // TxWatcher is the [Watcher] of a transaction, which it ends.
@@ -162,7 +163,7 @@ func NewPool(base gorm.ConnPool, watcher PoolWatcher, player *rowset.Player) *Po
 
 // BeginTx implements [gorm.ConnPoolBeginner].
 func (p *Pool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, error) {
-	base, watcher, err := p.watcher.(PoolWatcher).Begin(ctx, opts)
+	base, watcher, err := p.watcher.(PoolWatcher).Begin(ctx, opts, p.statement != nil)
 	if err != nil {
 		return (*sql.Tx)(nil), err // what GORM's Rollback expects after a failed Begin
 	}

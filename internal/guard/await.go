@@ -28,12 +28,11 @@ type commit struct {
 func (cs *commits) of(g Guard) *atomic.Pointer[commit] { return &cs[g.id/shards%uint64(len(cs))] }
 
 // AwaitWriter waits for this process's commit that fences one of the prepared
-// slots, if there is one. It reports whether that has ended, and if so empties
-// the batch's results for another Get.
+// slots, if there is one. It reports whether that has ended.
 func (b *Batch) AwaitWriter(ctx context.Context, slots []int) (ended bool) {
 	var c *commit
 	b.eachGuard(slots, func(guard int32) {
-		if c == nil && !b.token(guard).Found {
+		if c == nil && b.isFenced(guard) {
 			c = b.client.commits.of(b.guards[guard]).Load()
 		}
 	})
@@ -44,9 +43,6 @@ func (b *Batch) AwaitWriter(ctx context.Context, slots []int) (ended bool) {
 	defer timer.Stop()
 	select {
 	case <-c.done:
-		for i := range b.Slots {
-			b.Slots[i].Body, b.Slots[i].Hit = "", false
-		}
 		return true
 	case <-timer.C:
 	case <-ctx.Done():

@@ -2,32 +2,36 @@ package guard
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/binary"
+	"slices"
 	"sync"
-	"time"
 
 	"github.com/kasket-go/kasket/store"
 )
 
-// Batch is one reader's pass over some entries of one index. Each depends on one
-// table, by guards that the reader knows beforehand.
+// Batch is one reader's pass over some entries of one index. Each depends on guards that the
+// reader knows beforehand, and perhaps on members, which only the database's answer tells.
+// This file reads the entries, and fill.go stores them.
 type Batch struct {
 	// Slots holds the entries, in the order of the calls of Entry.
 	Slots []Slot
 
-	client *Client
-	space  Space
-	index  Index
-	epoch  int64
+	client  *Client
+	space   Space
+	index   Index
+	epoch   int64
+	storeID string
 
+	// guards has those that were known beforehand first, up to known.
 	guards []Guard
-	// needs holds positions in guards; each slot has a run of them.
+	known  int
+	// needs holds positions in guards; each slot has two runs of them.
 	needs []int32
 	// copies holds, for each shard, the position of the index's guard plus one.
 	copies [shards]int32
 	// ops gets each slot's entry, and then each guard's token.
 	ops []store.Op
+
+	filling filling
 }
 
 // Slot is one entry of a batch.
@@ -37,12 +41,20 @@ type Slot struct {
 	Body   string
 	Expiry Expiry
 	Hit    bool
+	// Outdated is the body of an entry that would be a hit, had none of its members changed.
+	Outdated string
 	// Fillable is set by Prepare if no writer is about to commit.
 	Fillable bool
 
-	from, to int32
-	seal     seal
+	own, members run
+	// seal is that of its own guards, and memberSeal that of its members.
+	seal, memberSeal seal
 }
+
+// run is a part of Batch.needs.
+type run struct{ from, to int32 }
+
+func (b *Batch) positions(r run) []int32 { return b.needs[r.from:r.to] }
 
 var batches = sync.Pool{New: func() any { return new(Batch) }}
 
@@ -69,58 +81,121 @@ func (b *Batch) Need(g Guard) {
 	}
 	b.needs = append(b.needs, b.copies[g.shard]-1, int32(len(b.guards)))
 	b.guards = append(b.guards, g)
+	b.known = len(b.guards)
 }
 
 // Entry adds a slot that depends on the guards needed since the last one.
 func (b *Batch) Entry(digest Digest) {
-	slot := Slot{Digest: digest, to: int32(len(b.needs))}
+	slot := Slot{Digest: digest, own: run{to: int32(len(b.needs))}}
 	if n := len(b.Slots); n > 0 {
-		slot.from = b.Slots[n-1].to
+		slot.own.from = b.Slots[n-1].own.to
 	}
 	b.Slots = append(b.Slots, slot)
 }
 
-// Get reads the entries and their tokens in one round trip. Entries come first,
-// so those that are hits were all current at one moment.
+// Get reads the entries and their tokens. That takes one round trip, or two if an entry has members
+// that this process did not remember. Entries come first, so those that are hits were all current at one moment.
 func (b *Batch) Get(ctx context.Context, epoch int64) (storeID string, err error) {
-	b.epoch = epoch
-	b.makeOps()
-	storeID, err = b.client.Do(ctx, b.ops)
-	if err != nil {
+	b.start(epoch)
+	if b.storeID, err = b.client.Do(ctx, b.ops); err != nil {
 		return "", err
 	}
+	fetched, lacksTokens := len(b.ops), false
 	for i := range b.Slots {
-		slot := &b.Slots[i]
-		if !b.ops[i].Found {
-			continue
-		}
-		if now, whole := b.sealOf(slot); whole {
-			slot.seal = now
-			slot.Body, slot.Expiry, slot.Hit = now.open(b.ops[i].Value)
+		lacksTokens = b.open(i) || lacksTokens
+	}
+	b.spellTokens()
+	if lacksTokens {
+		if err := b.doAgain(ctx, b.ops[fetched:]); err != nil {
+			return "", err
 		}
 	}
-	return storeID, nil
+	for i := range b.Slots {
+		if slot := &b.Slots[i]; slot.Hit && slot.memberSeal != b.sealOfMembers(slot) {
+			slot.Outdated = slot.Body
+			slot.Body = ""
+			slot.Hit = false
+		}
+	}
+	return b.storeID, nil
 }
 
-func (b *Batch) makeOps() {
+// start forgets any earlier Get, and makes the operations of the next.
+func (b *Batch) start(epoch int64) {
+	b.epoch = epoch
+	b.guards = b.guards[:b.known]
+	b.needs = b.needs[:b.Slots[len(b.Slots)-1].own.to]
+	b.filling = filling{}
+	for i := range b.Slots {
+		slot := &b.Slots[i]
+		*slot = Slot{Digest: slot.Digest, own: slot.own}
+		if b.client.hints != nil {
+			b.addMembers(slot, b.client.hints.of(slot.Digest))
+		}
+	}
 	var sp speller
 	entries := len(b.Slots) * entryKeySize
 	sp.begin(b.space, entries+len(b.guards)*guardKeySize)
 	for i := range b.Slots {
 		slot := &b.Slots[i]
-		sp.entry(b.guards[b.needs[slot.from]].shard, &slot.Digest)
+		sp.entry(b.guards[b.needs[slot.own.from]].shard, &slot.Digest)
 	}
 	sp.guards(b.guards, tokenKind)
 	b.ops = appendOps(b.ops[:0], store.Op{Kind: store.Get}, sp.String()[:entries], entryKeySize)
 	b.ops = appendOps(b.ops, store.Op{Kind: store.Get}, sp.String()[entries:], guardKeySize)
 }
 
+// spellTokens adds an operation for each guard that has none yet.
+func (b *Batch) spellTokens() {
+	if added := b.guards[len(b.ops)-len(b.Slots):]; len(added) > 0 {
+		b.ops = appendOps(b.ops, store.Op{Kind: store.Get}, b.space.keys(added, tokenKind), guardKeySize)
+	}
+}
+
+// open takes a slot's entry for a hit if its own guards are unchanged, and
+// reports whether its members' tokens must still be read to be sure.
+func (b *Batch) open(i int) (lacksTokens bool) {
+	slot, entry := &b.Slots[i], &b.ops[i]
+	if !entry.Found || len(entry.Value) < headerSize {
+		return false
+	}
+	// Even an entry that is outdated tells which members to expect.
+	c := parseContent(entry.Value[headerSize:])
+	isNews := !b.hasMembers(slot, c.members)
+	if isNews {
+		b.addMembers(slot, c.members)
+		b.client.hints.remember(slot.Digest, c.members)
+	}
+	now, whole := b.sealOf(slot)
+	if !whole || c.body == "" {
+		return false
+	}
+	if _, slot.Expiry, slot.Hit = now.open(entry.Value); slot.Hit {
+		slot.seal = now
+		slot.memberSeal = c.seal
+		slot.Body = c.body
+	}
+	return slot.Hit && isNews && c.members != ""
+}
+
+// doAgain runs more operations, which the store of the last ones must answer.
+func (b *Batch) doAgain(ctx context.Context, ops []store.Op) error {
+	storeID, err := b.client.Do(ctx, ops)
+	if err == nil && storeID != b.storeID {
+		return errReplaced
+	}
+	return err
+}
+
 func (b *Batch) token(guard int32) *store.Op { return &b.ops[len(b.Slots)+int(guard)] }
 
-// sealOf returns the seal of a slot's one dependency, unless a token is missing.
+// sealOf returns the seal of a slot's own guards, unless a token is missing.
 func (b *Batch) sealOf(slot *Slot) (s seal, whole bool) {
-	s = newSeal(slot.Digest).withEpoch(b.epoch)
-	for _, guard := range b.needs[slot.from:slot.to] {
+	return b.withTokens(newSeal(slot.Digest).withEpoch(b.epoch), slot.own)
+}
+
+func (b *Batch) withTokens(s seal, r run) (_ seal, whole bool) {
+	for _, guard := range b.positions(r) {
 		token := b.token(guard)
 		if !token.Found {
 			return 0, false
@@ -134,7 +209,7 @@ func (b *Batch) sealOf(slot *Slot) (s seal, whole bool) {
 func (b *Batch) eachGuard(slots []int, visit func(guard int32)) {
 	seen := make([]bool, len(b.guards))
 	for _, i := range slots {
-		for _, guard := range b.needs[b.Slots[i].from:b.Slots[i].to] {
+		for _, guard := range slices.Concat(b.positions(b.Slots[i].own), b.positions(b.Slots[i].members)) {
 			if !seen[guard] {
 				seen[guard] = true
 				visit(guard)
@@ -143,92 +218,13 @@ func (b *Batch) eachGuard(slots []int, visit func(guard int32)) {
 	}
 }
 
-// Prepare comes before the database is read for the given slots. It takes the
-// tokens, and only then checks the fences, even if the tokens were there:
-//
-//  1. a reader sees no fence;
-//  2. a writer holds the fence and deletes the token;
-//  3. the reader sets a token and fills the old row;
-//  4. the writer commits and dies. The entry stays a hit.
-func (b *Batch) Prepare(ctx context.Context, slots []int, tokenTTL time.Duration) (storeID string, err error) {
-	var guards []int32
-	b.eachGuard(slots, func(guard int32) { guards = append(guards, guard) })
-	const tokenSize = 8
-	random := make([]byte, tokenSize*len(guards))
-	_, _ = rand.Read(random) // never fails
-	ops := make([]store.Op, 2*len(guards))
-	tokens, fences := ops[:len(guards)], ops[len(guards):]
-	for i, guard := range guards {
-		fresh := string(random[i*tokenSize:][:tokenSize])
-		tokens[i] = store.Op{Kind: store.GetOrSet, Key: b.token(guard).Key, Value: fresh, TTL: tokenTTL}
-		fences[i] = store.Op{Kind: store.Held, Key: b.space.keys(b.guards[guard:][:1], fenceKind)}
-	}
-	storeID, err = b.client.Do(ctx, ops)
-	if err != nil {
-		return "", err
-	}
-	for i, guard := range guards {
-		token := b.token(guard)
-		token.Value, token.Found = tokens[i].Value, tokens[i].Value != "" && !fences[i].Found
-	}
-	for _, i := range slots {
-		slot := &b.Slots[i]
-		slot.seal, slot.Fillable = b.sealOf(slot)
-	}
-	return storeID, nil
-}
-
-// Identity is equal for readers that ask the same under the same tokens and
-// epoch. Only they may share a query: it began after those tokens were taken.
-func (b *Batch) Identity(slots []int) Digest {
-	var question []byte
-	for _, i := range slots {
-		question = append(question, b.Slots[i].Digest[:]...)
-		question = binary.LittleEndian.AppendUint64(question, uint64(b.Slots[i].seal))
-	}
-	return NewDigest(question)
-}
-
-// Reread returns the entries of prepared slots, if all have been filled since Get.
-func (b *Batch) Reread(ctx context.Context, slots []int) ([]string, bool) {
-	ops, bodies := make([]store.Op, len(slots)), make([]string, len(slots))
-	for n, i := range slots {
-		ops[n] = store.Op{Kind: store.Get, Key: b.ops[i].Key}
-	}
-	if _, err := b.client.Do(ctx, ops); err != nil {
-		return nil, false
-	}
-	for n, i := range slots {
-		body, _, ok := b.Slots[i].seal.open(ops[n].Value)
-		if !ok || !ops[n].Found {
-			return nil, false
-		}
-		bodies[n] = body
-	}
-	return bodies, true
-}
-
-// Fill stores bodies in those of the prepared slots that are fillable. Each gets its own result of ttl.
-func (b *Batch) Fill(ctx context.Context, slots []int, bodies []string, expiry Expiry, ttl func() time.Duration) error {
-	ops := make([]store.Op, 0, len(slots))
-	for n, i := range slots {
-		if slot := &b.Slots[i]; slot.Fillable {
-			entry := slot.seal.close(bodies[n], expiry)
-			ops = append(ops, store.Op{Kind: store.Set, Key: b.ops[i].Key, Value: entry, TTL: ttl()})
-		}
-	}
-	if len(ops) == 0 {
-		return nil
-	}
-	_, err := b.client.Do(ctx, ops)
-	return err
-}
-
 // Tokens returns those that the slots were read under. It fails if one is missing or fenced.
 func (b *Batch) Tokens(slots []int) (tokens []Token, ok bool) {
 	for _, i := range slots {
 		// Prepare may have replaced a token that a hit shares with a missing slot.
-		if now, whole := b.sealOf(&b.Slots[i]); !whole || now != b.Slots[i].seal {
+		slot := &b.Slots[i]
+		now, whole := b.sealOf(slot)
+		if !whole || now != slot.seal || slot.memberSeal == unsealed || slot.memberSeal != b.sealOfMembers(slot) {
 			return nil, false
 		}
 	}

@@ -31,17 +31,22 @@ type Client struct {
 	// OnSkip, if set, is told of each failure that makes the client skip the store.
 	OnSkip func(cause error)
 
+	// Traits are the store's.
+	Traits store.Traits
+
 	timeout time.Duration
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}] // nil for the in-process store
 	lastID  atomic.Pointer[string]
 	commits commits
+	hints   *hints // nil for the in-process store
 }
 
 // NewClient returns a Client of s.
 func NewClient(s store.Store, timeout time.Duration) *Client {
-	c := &Client{Store: s, timeout: timeout}
+	c := &Client{Store: s, Traits: store.TraitsOf(s), timeout: timeout}
 	c.lastID.Store(new(""))
-	if !store.TraitsOf(s).InProcess {
+	if !c.Traits.InProcess {
+		c.hints = newHints()
 		c.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 			Timeout:      probeInterval,
 			ReadyToTrip:  func(counts gobreaker.Counts) bool { return counts.ConsecutiveFailures >= failuresToSkip },

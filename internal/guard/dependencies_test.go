@@ -65,9 +65,9 @@ func (w *world) get(table string) *Batch {
 // fill stores that entry, and returns what it depends on.
 func (w *world) fill(table string) Dependency {
 	b, slots := w.get(table), []int{0}
-	_, err := b.Prepare(w.t.Context(), slots, time.Hour)
+	_, err := b.Prepare(w.t.Context(), slots, NoMembers, time.Hour)
 	require.NoError(w.t, err)
-	require.NoError(w.t, b.Fill(w.t.Context(), slots, []string{"row"}, 7, func() time.Duration { return time.Hour }))
+	require.NoError(w.t, b.Fill(w.t.Context(), slots, []Loaded{{Body: "row"}}, 7, func() time.Duration { return time.Hour }))
 	tokens, ok := b.Tokens(slots)
 	require.True(w.t, ok)
 	d := Dependency{Table: table, Epoch: w.epochs[table], Local: w.isLocal(table), Tokens: tokens}
@@ -141,7 +141,7 @@ func TestAFencedSlotHasNoTokensToDependOn(t *testing.T) {
 	w := newWorld(t)
 	defer w.hold("posts", byID.Value([]byte("1")))()
 	b := w.get("posts")
-	_, err := b.Prepare(t.Context(), []int{0}, time.Hour)
+	_, err := b.Prepare(t.Context(), []int{0}, NoMembers, time.Hour)
 	require.NoError(t, err)
 	require.False(t, b.Slots[0].Fillable)
 	_, ok := b.Tokens([]int{0})

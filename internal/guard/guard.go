@@ -38,9 +38,13 @@ func NewIndex(name string) Index { return Index(xxh3.HashString(name)) }
 
 // Value returns the guard of one folded value. Two values may share a guard.
 func (ix Index) Value(folded []byte) Guard {
-	id := xxh3.HashSeed(folded, uint64(ix))
-	return Guard{id, uint8(id % shards)}
+	return valueGuard(xxh3.HashSeed(folded, uint64(ix)))
 }
+
+func valueGuard(id uint64) Guard { return Guard{id, uint8(id % shards)} }
+
+// NewKeys returns the guard of the values that the database is yet to generate. No folded value is like it.
+func (ix Index) NewKeys() Guard { return ix.Value([]byte("\xffnew keys")) }
 
 // AllValues returns the copies of the guard that stands for the whole index.
 func (ix Index) AllValues() []Guard {

@@ -40,7 +40,8 @@ func TestAWriterSendsTheSameKeysInTheSameOrderInEveryRelease(t *testing.T) {
 	require.Equal(t, []string{
 		"hold k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64", "hold k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY",
 		"delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
-		"delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
+		"delete k1:{tWNk9fsyYBzTe}tpH-2OhxRSUI", "delete k1:{tWNk9fsyYBzTe}tjsC5ECOZZ64",
+		"delete k1:{tWNk9fsyYBzTf}tpH-2OhxRSUI", "delete k1:{tWNk9fsyYBzTf}tXR-kPLYMqaY",
 		"release k1:{tWNk9fsyYBzTe}fjsC5ECOZZ64", "release k1:{tWNk9fsyYBzTf}fXR-kPLYMqaY",
 	}, sent)
 }

@@ -68,10 +68,12 @@ func (s Space) keys(guards []Guard, kind byte) string {
 }
 
 // entryKey returns the key of an entry that has no guard of its own.
-func (s Space) entryKey(digest Digest) string {
+func (s Space) entryKey(digest Digest) string { return s.entryKeyIn(digest[0]%shards, digest) }
+
+func (s Space) entryKeyIn(shard uint8, digest Digest) string {
 	var sp speller
 	sp.begin(s, entryKeySize)
-	sp.entry(digest[0]%shards, &digest)
+	sp.entry(shard, &digest)
 	return sp.String()
 }
 

@@ -69,14 +69,9 @@ func (iv *Invalidator) clientOf(owner string) *guard.Client {
 }
 
 func (w *writer) hold(ctx context.Context, t *table, row *control.Row) error {
-	began, whole := clock.Now(), 0
-	for _, line := range row.Lines {
-		guards, precise := t.change.Guards(line)
-		t.fence.Add(guards)
-		if !precise {
-			whole++
-		}
-	}
+	began := clock.Now()
+	guards, whole := t.change.Guards(row.Lines)
+	t.fence.Add(guards)
 	switch {
 	case whole == 0:
 	case whole < len(row.Lines):
@@ -84,13 +79,37 @@ func (w *writer) hold(ctx context.Context, t *table, row *control.Row) error {
 	default:
 		t.extent = wholeTable
 	}
+	t.lines = row.Lines
+	if t.owner != "" && !t.fence.HasGrown() && began.Sub(t.heldAt) < renewInterval/2 {
+		return nil // it has just been held ahead
+	}
+	w.configure(t, row.Name)
 	id, err := t.fence.Hold(ctx, t.client, w.iv.Names.Space(row.Name))
-	t.owner, t.lines, t.storeFailed = "", row.Lines, err != nil
+	t.owner = ""
 	if err == nil {
 		t.owner = w.iv.Names.Owner(id)
 	}
-	t.took += clock.Since(began)
+	t.heldAt = began
+	t.noteCall(began, err)
 	return err
+}
+
+func (w *writer) configure(t *table, row string) {
+	if w.commit.MayLinger {
+		t.fence.Time = guard.StatementFenceTime
+	}
+	if refill := w.commit.Refill; refill != nil && refill.Row == row {
+		t.fence.Refill = refill.Guard
+	}
+	if t.change != nil {
+		t.fence.Spared = t.change.Spared
+	}
+}
+
+func (t *table) noteCall(began clock.Instant, err error) {
+	t.storeFailed = err != nil
+	t.storeCalls++
+	t.took += clock.Since(began)
 }
 
 // catchUp includes what was claimed for our store during the commit. Revoking
@@ -124,7 +143,6 @@ func (w *writer) release(ctx context.Context) {
 		if err != nil || !w.iv.Names.IsOwner(t.owner, id) {
 			t.owner = ""
 		}
-		t.storeFailed = err != nil
-		t.took += clock.Since(began)
+		t.noteCall(began, err)
 	}
 }

@@ -1,6 +1,7 @@
 package invalidate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
+	"github.com/kasket-go/kasket/internal/monitor"
 )
 
 // finish does all that comes after a definite commit, and returns when the write
@@ -36,11 +38,25 @@ func (w *writer) finish(ctx context.Context) (safeAt clock.Instant) {
 		if view.IsSettling(name) {
 			w.iv.Database.Tend(name) // or each process that starts would wait for it again
 		}
-		if t.extent == revoked || w.isCached(t, view.Row(name)) {
-			w.iv.Observer.Invalidated(ctx, name, t.extent, t.took)
-		}
+		w.iv.Observer.Wrote(ctx, w.cost(view.Row(name), name, t))
 	}
 	return max(safeAt, w.safeAt(view))
+}
+
+// cost returns what the write has cost one table.
+func (w *writer) cost(row *control.Row, name string, t *table) monitor.Write {
+	cost := monitor.Write{
+		Table: name, Shape: w.commit.Changes.Shape, Extent: t.extent, Took: t.took,
+		Uncached: t.extent != revoked && !w.isCached(t, row),
+	}
+	if t.client != nil && !t.client.InProcess() {
+		cost.StoreCalls = t.storeCalls
+	}
+	if t.change != nil {
+		cost.Shape = cmp.Or(t.change.Shape, cost.Shape)
+		cost.Statements = t.change.Added
+	}
+	return cost
 }
 
 var errNoConnection = errors.New("there is no connection to revoke on")

@@ -18,6 +18,7 @@ import (
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -43,8 +44,8 @@ type Database interface {
 
 // Observer hears what writers do.
 type Observer interface {
-	// Invalidated is told how much of a table a write expired; extent is empty for just its rows.
-	Invalidated(ctx context.Context, table, extent string, took time.Duration)
+	// Wrote is told what a write has cost a table.
+	Wrote(ctx context.Context, write monitor.Write)
 	// Failed is told of errors that the writer is spared.
 	Failed(ctx context.Context, table string, began clock.Instant, err error)
 	// Warn logs a message, once for each key.
@@ -92,9 +93,29 @@ type Commit struct {
 	Tx gorm.ConnPool
 	// IsQuery is set if only a function that it calls may write. A role that may not revoke is taken not to.
 	IsQuery bool
+	// MayLinger is set for a statement that may still commit long after this process has died.
+	MayLinger bool
+	// Ahead and Refill may be nil.
+	Ahead  *Ahead
+	Refill *Refill
 	// Run takes the step. It is nil if the changes are visible already.
 	Run func() (Outcome, error)
 }
+
+// Refill is a write's chance to store a row of the table that has this Row in the control table.
+type Refill struct {
+	Row   string
+	Guard *guard.Refill
+}
+
+func (r *Refill) cancel() {
+	if r != nil {
+		r.Guard.Cancel()
+	}
+}
+
+// Releases reports whether a writer can lift its fences, so that it does no harm to take them early and for long.
+func (iv *Invalidator) Releases() bool { return !iv.Shared.Traits.HoldsLapse }
 
 // Outcome is how much is known once a step has returned.
 type Outcome uint8
@@ -124,9 +145,10 @@ const patience = 30 * time.Second
 // Around runs a commit, and returns its error or a [Refusal]. The caller gives
 // back its connection, and then waits until safeAt before the write returns.
 func (iv *Invalidator) Around(ctx context.Context, c Commit) (safeAt clock.Instant, err error) {
-	w := &writer{iv: iv, commit: c}
+	w := iv.writerFor(c)
 	defer w.unblock()
 	if err := w.prepare(ctx); err != nil {
+		w.commit.Refill.cancel()
 		w.release(context.WithoutCancel(ctx))
 		return 0, &Refusal{err}
 	}
@@ -148,6 +170,9 @@ func (iv *Invalidator) Around(ctx context.Context, c Commit) (safeAt clock.Insta
 		defer stop()
 	}
 	outcome, err = c.Run()
+	if err != nil {
+		w.commit.Refill.cancel()
+	}
 	return 0, err
 }
 

@@ -19,8 +19,7 @@ const revokeTime = 2 * control.ViewTTL
 // prepare does all that comes before the commit. After an error the commit must not run.
 func (w *writer) prepare(ctx context.Context) error {
 	deadline, hasDeadline := ctx.Deadline()
-	left := time.Until(deadline)
-	inAHurry := hasDeadline && left < revokeTime
+	inAHurry := hasDeadline && time.Until(deadline) < revokeTime
 	w.noSpare = inAHurry
 
 	// Cancelling a statement closes its connection, and a cancelled hold would look like a failed store.
@@ -28,14 +27,8 @@ func (w *writer) prepare(ctx context.Context) error {
 	if w.view().Aging(clock.Now()) {
 		w.pollBefore(detached)
 	}
-	fencing := detached
-	if hasDeadline {
-		// A hung store must not use up the transaction's time, nor a late commit make a sound store fail.
-		const least = 100 * time.Millisecond
-		var cancel context.CancelFunc
-		fencing, cancel = context.WithTimeout(detached, max(left, least))
-		defer cancel()
-	}
+	fencing, cancel := fencingContext(ctx)
+	defer cancel()
 	view := w.view()
 	if err := w.fence(fencing, view); err != nil {
 		return err
@@ -52,6 +45,16 @@ func (w *writer) prepare(ctx context.Context) error {
 		tasks.Sleep(ctx, safeAt.Sub(clock.Now()))
 	}
 	return nil
+}
+
+// fencingContext keeps a hung store from using up the caller's time, and a late commit from making a sound one fail.
+func fencingContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	deadline, hasDeadline := ctx.Deadline()
+	if !hasDeadline {
+		return context.WithoutCancel(ctx), func() {}
+	}
+	const least = 100 * time.Millisecond
+	return context.WithTimeout(context.WithoutCancel(ctx), max(time.Until(deadline), least))
 }
 
 // pollBefore renews a view that is aging, if there is a connection to do it on.

@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/change"
+	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 )
@@ -35,13 +36,15 @@ type table struct {
 	fence  guard.Fence
 	client *guard.Client
 	// owner is the store that has acknowledged every step for lines, or "".
-	owner string
-	lines []string
+	owner  string
+	lines  []string
+	heldAt clock.Instant
 	// storeFailed is set if the store's last answer was an error.
 	storeFailed bool
 	// extent says how much has expired, if that is more than the changed rows.
-	extent string
-	took   time.Duration
+	extent     string
+	storeCalls int
+	took       time.Duration
 }
 
 // view returns the latest view, and adds to tables the rows in it that the changes reach.

@@ -30,16 +30,16 @@ var markReasons = map[byte]*reason.Reason{
 }
 
 // body returns a result behind its mark.
-func (r *run) body(ctx context.Context, result rowset.Result, maxRows int) string {
+func (t *table) body(ctx context.Context, result rowset.Result, maxRows int) string {
 	body := result.Append([]byte{cacheable})
-	switch t := r.plan.table.declared; {
+	switch {
 	case len(result.Rows) > maxRows:
 		body[0] = tooMany
 	case len(body) > MaxBytes:
 		body[0] = tooBig
 	case len(result.Rows) > 0:
-		for _, veto := range t.Policy.Vetoes {
-			if !veto.Allows(ctx, result, t.Layout.Columns) {
+		for _, veto := range t.declared.Policy.Vetoes {
+			if !veto.Allows(ctx, result, t.declared.Layout.Columns) {
 				body[0] = vetoed
 			}
 		}

@@ -2,13 +2,14 @@ package read
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
 )
 
-// maxWaits is how many commits one read may wait for.
+// maxWaits is how often one read may start again, after a commit or after another's query.
 const maxWaits = 2
 
 // consult gives every slot of the batch a body, from the store or else from the database.
@@ -23,17 +24,24 @@ func (r *run) consult(ctx context.Context) error {
 		if !slices.ContainsFunc(r.batch.Slots, r.isMissing) {
 			break
 		}
+		if found, err := r.follow(ctx); found || err != nil {
+			return err
+		}
 		missing, hits := r.partition()
 		if err := r.prepare(ctx, missing); err != nil {
 			return err
 		}
-		if waits < maxWaits && r.isFenced(missing) {
+		if waits < maxWaits && r.batch.IsFenced(missing) {
 			committed := r.batch.AwaitWriter(ctx, missing)
 			if committed {
 				continue
 			}
 		}
-		if err := r.miss(ctx, missing); err != nil {
+		err := r.miss(ctx, missing, waits < maxWaits)
+		if errors.Is(err, errLanded) {
+			continue
+		}
+		if err != nil {
 			return err
 		}
 		// Unless the hits were still current when the rest was read, a row that moved
@@ -63,8 +71,8 @@ func (r *run) prepare(ctx context.Context, missing []int) error {
 			return reason.Novel
 		}
 	}
-	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.tableTTL())
-	storeID, err := r.batch.Prepare(ctx, missing, ttl)
+	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.plan.table.ttl(&r.grant))
+	storeID, err := r.batch.Prepare(ctx, missing, r.sealing.members, ttl)
 	return r.checkStore(storeID, err)
 }
 
@@ -100,17 +108,13 @@ func (r *run) partition() (missing, hits []int) {
 	return missing, hits
 }
 
-func (r *run) isFenced(slots []int) bool {
-	return slices.ContainsFunc(slots, func(i int) bool { return !r.batch.Slots[i].Fillable })
-}
-
 // dependency returns what some slots were read under, or nil if a writer was at work.
 func (r *run) dependency(slots []int) *guard.Dependency {
 	tokens, ok := r.batch.Tokens(slots)
 	if !ok {
 		return nil
 	}
-	claim := &r.plan.claim
+	claim := &r.sealing.claim
 	return &guard.Dependency{Table: claim.Table, Epoch: r.grant.Epoch, Local: claim.Local, Tokens: tokens}
 }
 

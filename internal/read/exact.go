@@ -10,7 +10,10 @@ import (
 
 // readExact answers from the one entry of this text and these arguments.
 func (r *run) readExact(ctx context.Context) error {
-	defer r.newBatch().Release()
+	if err := r.begin(ctx, &r.plan.exactSealing); err != nil {
+		return err
+	}
+	defer r.batch.Release()
 	if err := r.askExact(ctx); err != nil {
 		return err
 	}
@@ -41,7 +44,7 @@ func (r *run) askExact(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *run) loadExact(ctx context.Context) ([]string, error) {
+func (r *run) loadExact(ctx context.Context) ([]guard.Loaded, error) {
 	values, err := rowset.Query(ctx, r.query.Primary, r.query.Statement.Text.SQL, r.query.Args)
 	if err != nil && values != nil && values.Count > 0 {
 		return nil, reason.Refused // the caller's own query gives it the rows before the error
@@ -52,7 +55,10 @@ func (r *run) loadExact(ctx context.Context) ([]string, error) {
 	r.reader.descriptions.SetIfAbsent(r.plan.columns, values.Described)
 	result, err := rowset.Encode(values, r.plan.table.declared.Layout.Columns)
 	if err != nil {
-		return []string{string(exotic)}, nil //nolint:nilerr // The mark tells later reads to bypass.
+		return []guard.Loaded{{Body: string(exotic)}}, nil //nolint:nilerr // The mark tells later reads to bypass.
 	}
-	return []string{r.body(ctx, result, r.maxRows()*r.fixed.Count)}, nil
+	q := r.plan.parsed.Select
+	hasEveryKey := q.Plain && !q.Counts && len(result.Rows) == r.fixed.Count
+	body := r.plan.table.body(ctx, result, r.maxRows()*r.fixed.Count)
+	return []guard.Loaded{{Body: body, Members: r.unlessComplete(hasEveryKey)}}, nil
 }

@@ -12,27 +12,30 @@ import (
 // Flights lets concurrent callers share one load. Unlike singleflight, the load
 // runs on its caller's goroutine and context, and only its success is shared:
 // if the leader fails, panics or is cancelled, the others load for themselves.
-type Flights struct {
+type Flights[T any] struct {
 	mu     sync.Mutex
-	flying map[guard.Digest]*flight
+	flying map[guard.Digest]*flight[T]
 	landed [256]atomic.Int64
 }
 
-type flight struct {
+// Load is what callers share.
+type Load[T any] func() ([]T, error)
+
+type flight[T any] struct {
 	done   chan struct{}
-	bodies []string
+	bodies []T
 	ok     bool
 }
 
 // Do returns the result of load, or of a load with the same key that is under way.
-func (fs *Flights) Do(ctx context.Context, key guard.Digest, load func() ([]string, error)) ([]string, error) {
+func (fs *Flights[T]) Do(ctx context.Context, key guard.Digest, load Load[T]) ([]T, error) {
 	fs.mu.Lock()
 	f, following := fs.flying[key]
 	if !following {
 		if fs.flying == nil {
-			fs.flying = map[guard.Digest]*flight{}
+			fs.flying = map[guard.Digest]*flight[T]{}
 		}
-		f = &flight{done: make(chan struct{})}
+		f = &flight[T]{done: make(chan struct{})}
 		fs.flying[key] = f
 	}
 	fs.mu.Unlock()
@@ -61,6 +64,6 @@ func (fs *Flights) Do(ctx context.Context, key guard.Digest, load func() ([]stri
 }
 
 // LandedSince reports whether a load of key may have ended since the given time.
-func (fs *Flights) LandedSince(key guard.Digest, since clock.Instant) bool {
+func (fs *Flights[T]) LandedSince(key guard.Digest, since clock.Instant) bool {
 	return fs.landed[key[0]].Load() >= int64(since)
 }

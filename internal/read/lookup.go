@@ -4,7 +4,10 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
+	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -15,6 +18,9 @@ import (
 // of its value with the table's memberColumns, in the order of their keys or else in order.
 type lookup struct {
 	question question
+	sealing  sealing
+	// keyPlan returns that of [plan.keyPlan].
+	keyPlan func() *plan
 	// list is the position of the condition with several values, or -1.
 	list int
 	// order is the text of an ORDER BY that the database must apply, or empty.
@@ -54,11 +60,13 @@ func (p *plan) asLookup() *lookup {
 	if fixedColumns != len(p.index.Columns) || !evaluates {
 		return nil
 	}
-	name := []string{"lookup", p.table.members.list, l.order}
+	variant := l.order
 	if q.Hinted {
-		name = append(name, q.From) // the server may refuse a hint
+		variant += "\x00" + q.From // the server may refuse a hint
 	}
-	l.question.digest = p.digest(name...)
+	l.question.digest = p.table.lookupDigest(p.index, variant)
+	l.sealing = p.table.sealingOf(p.index, true)
+	l.keyPlan = sync.OnceValue(p.keyPlan)
 	return l
 }
 
@@ -137,14 +145,32 @@ func (r *run) readLookup(ctx context.Context) error {
 		return errNeedsExact
 	}
 	if decided := e.apply(result, &terms); !decided {
-		return errNeedsExact
+		return r.whenUndecided()
 	}
 	return nil
 }
 
+// whenUndecided leaves a query to the database if an exact entry would hardly be read again,
+// yet make every write to the table learn old values. SQLite's times are never decided.
+func (r *run) whenUndecided() error {
+	isTime := func(arg any) bool {
+		value, _ := catalog.DriverValue(arg)
+		_, ok := value.(time.Time)
+		return ok
+	}
+	isCostly := r.plan.exactSealing.members == guard.NoMembers && r.plan.dialect.Server != sqltext.SQLite
+	if isCostly && slices.ContainsFunc(r.query.Args, isTime) {
+		return reason.Undecided
+	}
+	return errNeedsExact
+}
+
 // readMembers sets result to the members of the query's values, in the order of their entries.
 func (r *run) readMembers(ctx context.Context, result *rowset.Result) error {
-	defer r.newBatch().Release()
+	if err := r.begin(ctx, &r.plan.lookup.sealing); err != nil {
+		return err
+	}
+	defer r.batch.Release()
 	if err := r.askLookup(ctx); err != nil {
 		return err
 	}

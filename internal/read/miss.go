@@ -3,72 +3,68 @@ package read
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/guard"
 )
 
-// miss gives prepared slots their bodies from the database.
-func (r *run) miss(ctx context.Context, slots []int) error {
+// errLanded means that a flight which this read just missed has filled its entries.
+var errLanded = errors.New("the entries have just been filled")
+
+// miss gives prepared slots their bodies from the database. With mayRetry it may return errLanded instead.
+func (r *run) miss(ctx context.Context, slots []int, mayRetry bool) error {
 	expiry := guard.ExpiryIn(r.ttl())
 	var fillErr error
-	loadAndFill := func() ([]string, error) {
+	loadAndFill := func() ([]guard.Loaded, error) {
 		r.source = Miss
-		bodies, err := r.load(ctx, slots)
+		loaded, err := r.load(ctx, slots)
 		if err == nil {
-			fillErr = r.fill(ctx, slots, bodies, expiry)
+			fillErr = r.fill(ctx, slots, loaded, expiry)
 		}
-		return bodies, err
+		return loaded, err
 	}
-	bodies, err := r.share(ctx, slots, loadAndFill)
+	loaded, err := r.share(ctx, slots, mayRetry, loadAndFill)
 	if err != nil {
 		return err
 	}
 	for n, i := range slots {
-		r.batch.Slots[i].Body = bodies[n]
+		r.batch.Slots[i].Body = loaded[n].Body
 		r.batch.Slots[i].Expiry = expiry
 	}
 	return fillErr
 }
 
 // share calls load, unless a reader with the same tokens is running the same query.
-func (r *run) share(ctx context.Context, slots []int, load func() ([]string, error)) ([]string, error) {
-	if r.query.Refresh || r.isFenced(slots) {
+func (r *run) share(ctx context.Context, slots []int, mayRetry bool, load Load[guard.Loaded]) ([]guard.Loaded, error) {
+	// Only the reader that loads takes the tokens of the members, which a dependency needs.
+	if r.query.Refresh || r.query.Depend || r.batch.IsFenced(slots) {
 		return load()
 	}
 	r.source = Shared
 	flights := &r.reader.flights
 	identity := r.batch.Identity(slots)
-	return flights.Do(ctx, identity, func() ([]string, error) {
-		// The flight that this read just missed has filled the entries.
-		if flights.LandedSince(identity, r.query.Began) {
-			if bodies, ok := r.batch.Reread(ctx, slots); ok {
-				return bodies, nil
-			}
+	return flights.Do(ctx, identity, func() ([]guard.Loaded, error) {
+		if mayRetry && flights.LandedSince(identity, r.query.Began) {
+			return nil, errLanded
 		}
 		return load()
 	})
 }
 
-// fill stores the bodies. It returns the store's error only if the caller must see it.
-func (r *run) fill(ctx context.Context, slots []int, bodies []string, expiry guard.Expiry) error {
+// fill stores what was loaded. It returns the store's error only if the caller must see it.
+func (r *run) fill(ctx context.Context, slots []int, loaded []guard.Loaded, expiry guard.Expiry) error {
 	if !r.reader.database.MayFill() {
 		return nil
 	}
 	began := clock.Now()
-	filled := r.query.Outcome.Filled
 	kept := make([]int, 0, len(slots))
-	entries := make([]string, 0, len(slots))
-	for n, body := range bodies {
-		if body[0] == cutShort {
-			continue
-		}
-		kept = append(kept, slots[n])
-		entries = append(entries, stored(body))
-		if body[0] == cacheable && r.batch.Slots[slots[n]].Fillable {
-			filled.Entries++
-			filled.Bytes += len(body)
+	entries := make([]guard.Loaded, 0, len(slots))
+	for n, l := range loaded {
+		if l.Body[0] != cutShort {
+			kept = append(kept, slots[n])
+			entries = append(entries, guard.Loaded{Body: stored(l.Body), Members: l.Members})
 		}
 	}
 	config, longest := r.reader.config, r.ttl()
@@ -76,13 +72,20 @@ func (r *run) fill(ctx context.Context, slots []int, bodies []string, expiry gua
 	if err := r.batch.Fill(ctx, kept, entries, expiry, jittered); err != nil {
 		return config.StoreFailed(ctx, r.plan.table.rowName, began, err)
 	}
+	filled := &r.query.Outcome.Filled
+	for n, entry := range entries {
+		if entry.Body[0] == cacheable && r.batch.Slots[kept[n]].Fillable {
+			filled.Entries++
+			filled.Bytes += len(entry.Body)
+		}
+	}
 	filled.Took += clock.Since(began)
-	r.query.Outcome.Filled = filled
 	return nil
 }
 
 func (r *run) ttl() time.Duration {
-	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.tableTTL())
+	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.plan.table.ttl(&r.grant))
 }
 
-func (r *run) tableTTL() time.Duration { return cmp.Or(r.plan.table.declared.Policy.TTL, r.grant.TTL) }
+// ttl returns the table's own TTL, or zero for the configured one.
+func (t *table) ttl(grant *Grant) time.Duration { return cmp.Or(t.declared.Policy.TTL, grant.TTL) }

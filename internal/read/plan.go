@@ -30,16 +30,17 @@ type plan struct {
 	index   declare.Index
 	// indexLabel names the index's columns, for events.
 	indexLabel string
-	guards     guard.Index
 	// fixed is how the query fixes the values of the index.
 	fixed catalog.Fixed
+	// asksForNull is set if one of them is IS NULL, which on SQLite any number of keys may be.
+	asksForNull bool
 	// timeParams lists the arguments that the server may read as times.
 	timeParams []int
-	claim      Claim
 	shapeHash  uint64
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
-	exact  question
-	lookup *lookup
+	exact        question
+	exactSealing sealing
+	lookup       *lookup
 	// columns is the key of the description of an exact entry's columns.
 	columns guard.Digest
 }
@@ -68,14 +69,13 @@ func compile(dialect sqltext.Dialect, t *table, text *Text) *plan {
 		table: t, sql: text.SQL, parsed: text.Parsed, dialect: dialect, index: index, fixed: fixed,
 		timeParams: timeParams,
 		indexLabel: strings.Join(catalog.Names(index.Columns), ","),
-		guards:     guard.NewIndex(index.Name),
 		shapeHash:  xxh3.HashString(t.rowName + " " + text.Parsed.Shape),
-		claim: Claim{
-			Table: t.rowName, Index: index.Name, Indexes: t.declared.IndexNames(),
-			Client: t.client, Local: t.declared.Policy.Local,
-		},
 	}
-	p.exact = question{digest: p.digest("exact", text.SQL), params: p.otherParams()}
+	p.exact = question{digest: t.digest(index, "exact", text.SQL), params: p.otherParams()}
+	p.asksForNull = slices.ContainsFunc(fixed.Conditions, func(i int) bool {
+		return slices.ContainsFunc(q.Where[i].Values, func(o sqltext.Operand) bool { return o.Kind == sqltext.Null })
+	})
+	p.exactSealing = t.sealingOf(index, false)
 	p.lookup = p.asLookup()
 	if p.lookup == nil && q.UsesNow {
 		return &plan{table: t, bypass: reason.Volatile}
@@ -102,8 +102,13 @@ func (p *plan) otherParams() (params []int) {
 	return params
 }
 
-func (p *plan) digest(parts ...string) guard.Digest {
-	return guard.NewDigest(fmt.Appendf(nil, "%s %q %q", p.table.salt, p.index.Name, parts))
+func (t *table) digest(index declare.Index, parts ...string) guard.Digest {
+	return guard.NewDigest(fmt.Appendf(nil, "%s %q %q", t.salt, index.Name, parts))
+}
+
+// lookupDigest returns the question of an index's lookups, given what sets them apart from the usual ones, if anything.
+func (t *table) lookupDigest(index declare.Index, variant string) guard.Digest {
+	return t.digest(index, "lookup", t.members.list, variant)
 }
 
 // whyNotAllowed checks the table, and the columns that a query names.

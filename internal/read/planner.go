@@ -38,6 +38,7 @@ type table struct {
 	salt    string
 	session catalog.Session
 	members memberColumns
+	key     declare.Index
 }
 
 // choice is a statement's plan under one catalog. It does not keep an outdated catalog in memory.
@@ -111,6 +112,7 @@ func (r *Reader) choose(ctx context.Context, s *Statement, cat *catalog.Catalog,
 	if cat.Redefines(s.Text.Parsed) {
 		return &plan{table: t, bypass: reason.Volatile}
 	}
+	r.noteRead(t)
 	if last == nil {
 		return compile(cat.Dialect, t, s.Text)
 	}
@@ -140,6 +142,7 @@ func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *tab
 		tally:    r.config.Monitor.Tally(rowName),
 		salt:     salt,
 		session:  *session,
+		key:      keyIndexOf(declared),
 		members:  memberColumnsOf(declared, session.Dialect, salt),
 	})
 	return t

@@ -12,6 +12,7 @@ package read
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/catalog"
@@ -55,10 +56,10 @@ type Database interface {
 type Claim struct {
 	// Table is the row's name.
 	Table string
-	// Index is the one being read, and Indexes all that this process declares.
-	Index   string
-	Indexes []string
-	Client  *guard.Client
+	// Lines holds those that the read depends on: its own, and then that of the rows if it is a list.
+	// Later holds others to claim along with them.
+	Lines, Later []string
+	Client       *guard.Client
 	// Local is set if the store is private on purpose.
 	Local bool
 }
@@ -67,8 +68,8 @@ type Claim struct {
 type Grant struct {
 	Epoch int64
 	Owner string
-	// Line is how the index is listed, which names its guards.
-	Line string
+	// Lines holds the claim's as they are listed, which names their guards.
+	Lines [2]string
 	// TTL is for tables that declare none. It is zero for the configured one.
 	TTL time.Duration
 }
@@ -125,8 +126,10 @@ type Reader struct {
 	checker  guard.Checker
 	times    filter.Times
 
-	planner      planner
-	flights      Flights
+	planner planner
+	flights Flights[guard.Loaded]
+	// storers holds a *Storer for each sqltext.Name.
+	storers      sync.Map
 	admission    admission
 	descriptions *descriptions
 }

@@ -15,11 +15,13 @@ type run struct {
 	reader *Reader
 	query  *Query
 	plan   *plan
-	grant  Grant
-	guards guard.Index
 	// fixed is the plan's, with the elements of this query's arrays.
 	fixed *catalog.Fixed
 
+	// sealing is that of the batch, grant is for its claim, and guards makes those of its own line.
+	sealing *sealing
+	grant   Grant
+	guards  guard.Index
 	// batch holds the entries that are being read, and asked is their question without the index's values.
 	batch *guard.Batch
 	asked guard.Digest
@@ -63,7 +65,7 @@ func (r *Reader) Read(ctx context.Context, q *Query) {
 }
 
 func (r *run) answer(ctx context.Context) error {
-	if err := r.admit(ctx); err != nil {
+	if err := r.readArguments(); err != nil {
 		return err
 	}
 	if r.triesLookup() {
@@ -80,26 +82,29 @@ func (r *run) answer(ctx context.Context) error {
 
 func (r *run) triesLookup() bool { return r.plan.lookup != nil && !r.query.Exact }
 
-func (r *run) admit(ctx context.Context) error {
-	grant, why, err := r.reader.database.Admit(ctx, &r.plan.claim, r.query.Began)
+// begin starts on an empty batch, which the caller must release, if the control table allows that sealing.
+func (r *run) begin(ctx context.Context, s *sealing) error {
+	grant, why, err := r.reader.database.Admit(ctx, &s.claim, r.query.Began)
 	switch {
 	case err != nil:
 		return storeError{err}
 	case why != nil:
 		return why
-	case len(r.query.Args) != r.plan.parsed.Params:
-		return reason.Unrecognised
 	}
+	r.sealing = s
 	r.grant = grant
-	r.guards = r.plan.guards
-	if grant.Line != r.plan.index.Name {
-		r.guards = guard.NewIndex(grant.Line)
-	}
-	return r.readArguments()
+	r.guards = guard.NewIndex(grant.Lines[0])
+	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
+	r.values = lookupValues{}
+	r.unstored = nil
+	return nil
 }
 
 // readArguments finds the values that the query fixes, unless an argument rules caching out.
 func (r *run) readArguments() error {
+	if len(r.query.Args) != r.plan.parsed.Params {
+		return reason.Unrecognised
+	}
 	for _, param := range r.plan.timeParams {
 		if saysNow(r.query.Args[param]) {
 			return reason.Volatile
@@ -146,16 +151,8 @@ func (r *run) conclude(ctx context.Context, ending error) {
 	}
 }
 
-// newBatch starts on an empty batch, which the caller must release.
-func (r *run) newBatch() *guard.Batch {
-	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
-	r.values = lookupValues{}
-	r.unstored = nil
-	return r.batch
-}
-
 // load reads the bodies of some slots from the database.
-func (r *run) load(ctx context.Context, slots []int) ([]string, error) {
+func (r *run) load(ctx context.Context, slots []int) ([]guard.Loaded, error) {
 	if r.values.inUse {
 		return r.loadValues(ctx, slots)
 	}

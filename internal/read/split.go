@@ -7,14 +7,15 @@ import (
 	"slices"
 
 	"github.com/kasket-go/kasket/internal/catalog"
+	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
 // loadValues reads the members of a lookup's missing values in one query, and splits them by value.
-func (r *run) loadValues(ctx context.Context, slots []int) ([]string, error) {
-	marked := func(mark byte) []string { return slices.Repeat([]string{string(mark)}, len(slots)) }
+func (r *run) loadValues(ctx context.Context, slots []int) ([]guard.Loaded, error) {
+	marked := func(mark byte) []guard.Loaded { return slices.Repeat([]guard.Loaded{{Body: string(mark)}}, len(slots)) }
 	b, order := r.sqlFor(slots), r.plan.lookup.order
 	if order != "" {
 		b.Text(" ORDER BY ", order)
@@ -42,22 +43,41 @@ func (r *run) loadValues(ctx context.Context, slots []int) ([]string, error) {
 	if !ok {
 		return marked(unsplittable), nil
 	}
-	bodies := make([]string, len(slots))
+	loaded := make([]guard.Loaded, len(slots))
 	for n, slot := range slots {
 		members := groups[slot]
 		if order == "" {
-			sortRows(members)
+			sortRows(members.rows)
 		}
 		switch {
 		case values.Count < limit:
-			bodies[n] = r.body(ctx, rowset.Result{Header: result.Header, Rows: members}, most)
-		case len(members) > most:
-			bodies[n] = string(tooMany)
+			loaded[n] = r.entryOf(ctx, result.Header, members)
+		case len(members.rows) > most:
+			loaded[n].Body = string(tooMany)
 		default:
-			bodies[n] = string(cutShort)
+			loaded[n].Body = string(cutShort)
 		}
 	}
-	return bodies, nil
+	return loaded, nil
+}
+
+// group is the members of one value. keys holds their guards, if the entry is sealed with them.
+type group struct {
+	rows []rowset.Row
+	keys []guard.Guard
+}
+
+func (r *run) entryOf(ctx context.Context, header rowset.Header, members group) guard.Loaded {
+	body := r.plan.table.body(ctx, rowset.Result{Header: header, Rows: members.rows}, r.maxRows())
+	switch {
+	case body[0] == tooMany:
+		return guard.Loaded{Body: body} // the mark may outlast its cause, which does no harm
+	case len(members.keys) > mostMembers:
+		return guard.Loaded{Body: string(unsplittable)}
+	case r.sealing.members == guard.NewKeys:
+		return guard.Loaded{Body: body, Members: r.unlessComplete(len(members.rows) > 0)}
+	}
+	return guard.Loaded{Body: body, Members: members.keys}
 }
 
 // sqlFor returns the query for the members of the missing values.
@@ -87,7 +107,7 @@ func (r *run) sqlFor(slots []int) *sqltext.Builder {
 
 // split gives each row its sort key, and groups the rows by slot. Every row
 // equals one of the values, so it has that value's guard and no other's.
-func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Row) (map[int][]rowset.Row, bool) {
+func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Row) (map[int]group, bool) {
 	t, index := r.plan.table.declared.Catalog, r.plan.index.Columns
 	same := func(column, name string) bool { return t.Column(column) == t.Column(name) }
 	indexAt, hasIndex := values.Positions(catalog.Names(index), same)
@@ -95,6 +115,9 @@ func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Ro
 	if !hasIndex || !hasKey {
 		return nil, false
 	}
+	// A guard takes the key's columns in the order of their names.
+	guardAt, _ := values.Positions(catalog.Names(r.plan.table.key.Columns), same)
+	keys := guard.NewIndex(r.grant.Lines[1])
 	var buffer []byte
 	equalityKey := func(row []driver.Value, columns []*catalog.Column, at []int) (ok bool) {
 		buffer = buffer[:0]
@@ -106,7 +129,7 @@ func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Ro
 		}
 		return true
 	}
-	groups := map[int][]rowset.Row{}
+	groups := map[int]group{}
 	for i, row := range rows {
 		if ok := equalityKey(values.Rows[i], t.PrimaryKey, keyAt); !ok {
 			return nil, false
@@ -119,7 +142,15 @@ func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Ro
 		if !asked {
 			return nil, false
 		}
-		groups[slot] = append(groups[slot], row)
+		members := groups[slot]
+		members.rows = append(members.rows, row)
+		if r.sealing.members == guard.AnyKeys {
+			if ok := equalityKey(values.Rows[i], r.plan.table.key.Columns, guardAt); !ok {
+				return nil, false
+			}
+			members.keys = append(members.keys, keys.Value(buffer))
+		}
+		groups[slot] = members
 	}
 	return groups, true
 }

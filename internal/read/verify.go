@@ -97,11 +97,19 @@ func (r *Reader) verify(ctx context.Context, q *Query) {
 	}
 	q.Began = clock.Now()
 	run := run{reader: r, query: q, plan: q.plan}
-	if err := run.admit(ctx); err != nil {
+	sealing := &q.plan.exactSealing
+	if run.triesLookup() {
+		sealing = &q.plan.lookup.sealing
+	}
+	err := run.readArguments()
+	if err == nil {
+		err = run.begin(ctx, sealing)
+	}
+	if err != nil {
 		run.conclude(ctx, err)
 		return
 	}
-	defer run.newBatch().Release()
+	defer run.batch.Release()
 	wrong, err := run.compare(ctx)
 	if err != nil {
 		run.conclude(ctx, err)
@@ -141,8 +149,9 @@ func (r *run) compare(ctx context.Context) (wrong []int, err error) {
 	if len(hits) == 0 {
 		return nil, errNothingToCompare
 	}
-	bodies, err := r.load(ctx, hits)
-	for n, body := range bodies {
+	loaded, err := r.load(ctx, hits)
+	for n := range loaded {
+		body := loaded[n].Body
 		wasRead := body[0] != cutShort && body[0] != denied
 		if wasRead && !slices.Equal(sortedRows(body), sortedRows(r.batch.Slots[hits[n]].Body)) {
 			wrong = append(wrong, hits[n])

@@ -37,6 +37,9 @@ func (o Operand) Value(args []any) any {
 	return o.Literal
 }
 
+// IsValue reports whether the operand is an argument, a literal or NULL.
+func (o Operand) IsValue() bool { return o.Kind == Argument || o.Kind == Literal || o.Kind == Null }
+
 // Cast is a kind of type to which some values convert unchanged.
 type Cast uint8
 

@@ -11,7 +11,7 @@ type Write struct {
 	// Assigned lists the columns that an UPDATE or an upsert sets.
 	Assigned []string
 
-	// Given holds the argument of each column that an UPDATE sets to one.
+	// Given holds the value of each column that an UPDATE sets to one.
 	Given map[string]Operand
 
 	// Columns and Values are an INSERT's rows, if it lists them.
@@ -146,7 +146,7 @@ func (w *Write) readAssignments(s source, ts tokens) bool {
 		if !ok || left.has(".") && !s.qualifiedTargets {
 			return false
 		}
-		if value := operand(right.from(1)); w.Op == Update && len(columns) == 1 && value.Kind == Argument {
+		if value := operand(right.from(1)); w.Op == Update && len(columns) == 1 && value.IsValue() {
 			w.Given[columns[0]] = value
 		} else {
 			delete(w.Given, columns[0])

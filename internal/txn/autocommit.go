@@ -14,7 +14,7 @@ import (
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
 
-// autocommit runs a statement outside any transaction. If its rows can be learnt, it is given one.
+// autocommit runs a statement outside any transaction. If its rows must be learnt, it is given one.
 func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statement) (change.Reply, error) {
 	verdict := s.call.Statement
 	if !fitsTransaction(verdict) || ctx.Err() != nil {
@@ -27,6 +27,8 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 	if sc.ownSession || d.Conns.HidesIsolation() {
 		return p.runToLearn(ctx, d, s)
 	}
+	s.call.DropRestatements(ctx, nil, sc.catalog)
+	verdict = s.call.Statement
 	affected := sc.affected(ctx, verdict)
 	switch {
 	case affected.ChangesSession:
@@ -34,6 +36,9 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 	case sc.lacks(&affected, verdict) || d.IsWorthLearning(&affected, s.call.Model):
 		if affected.Direct != nil {
 			d.Invalidator.RevokeAhead(ctx, p.held(), affected.Direct)
+		}
+		if stated := sc.stated(ctx, s, &affected, p.base); stated != nil && !sc.lacks(&affected, verdict) {
+			return p.runStated(ctx, &sc, s, stated, affected)
 		}
 		return p.runToLearn(ctx, d, s)
 	}

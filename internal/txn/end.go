@@ -79,6 +79,7 @@ func (t *transaction) conclude(ctx context.Context, e ending, was phase) (safeAt
 		if open { // after a refusal or a panic
 			_ = finish(e.rollback)
 		}
+		t.ahead.Drop(context.WithoutCancel(ctx))
 		t.unblock()
 		if t.effects.lasts && e.conn != nil {
 			t.database.CheckSession(context.WithoutCancel(ctx), e.conn())
@@ -98,7 +99,9 @@ func (t *transaction) conclude(ctx context.Context, e ending, was phase) (safeAt
 		safeAt, _ = t.database.Invalidator.Around(ctx, commit) // there is nothing left to refuse
 		return safeAt, err
 	}
-	commit.Kind, commit.Tx = invalidate.Transaction, e.tx()
+	commit.Kind = invalidate.Transaction
+	commit.Tx = e.tx()
+	commit.Ahead = t.ahead
 	commit.Run = func() (invalidate.Outcome, error) {
 		err := finish(e.finish)
 		if !t.learns {
@@ -129,7 +132,7 @@ func (s *scope) outcomeOf(
 ) invalidate.Outcome {
 	var network *net.OpError
 	switch {
-	case err == nil, catalog.IsAnswer(s.catalog.Dialect.Server, err):
+	case err == nil, catalog.IsAnswer(s.catalog.Dialect.Server, err), change.IsUnsent(err):
 		return invalidate.Definite
 	case otherwise == invalidate.MayArrive && errors.Is(err, driver.ErrBadConn):
 		return invalidate.Definite // drivers say so only of a statement that they have not sent

@@ -153,6 +153,7 @@ func (t *transaction) include(changes change.Set, commitsByItself bool) bool {
 	if t.phase == ended {
 		return false
 	}
+	t.through.Cancel()
 	t.changes.Merge(changes)
 	if commitsByItself {
 		t.phase = loose

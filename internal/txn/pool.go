@@ -34,7 +34,7 @@ func (p *pool) Ignores(text string) bool { return p.host.Ignores(text) }
 func (*pool) Passed(*sql.Rows, error) {}
 
 // Begin implements [gormx.PoolWatcher].
-func (p *pool) Begin(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, gormx.TxWatcher, error) {
+func (p *pool) Begin(ctx context.Context, opts *sql.TxOptions, implicit bool) (gorm.ConnPool, gormx.TxWatcher, error) {
 	d, err := p.host.Databases.ForWrite(ctx, p.base)
 	if err != nil {
 		tx, err := gormx.Begin(ctx, p.base, opts)
@@ -46,6 +46,9 @@ func (p *pool) Begin(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, g
 	if err != nil {
 		return nil, nil, err
 	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.implicit = implicit
 	o.changes.MergeWhole(&inherited)
 	return o.tx, o, nil
 }

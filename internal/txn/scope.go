@@ -147,7 +147,7 @@ func (s *scope) wholly(ctx context.Context, verdict *sqltext.Statement, affected
 	if s.lacks(&affected, verdict) {
 		affected = s.affectedAnew(ctx, verdict)
 	}
-	var changes change.Set
+	changes := change.Set{Shape: verdict.Shape}
 	changes.AddAffected(affected)
 	// Such a table may be made by the statement itself.
 	changes.Anything = changes.Anything || !verdict.Atomic && s.lacks(&affected, verdict)

@@ -24,14 +24,18 @@ type transaction struct {
 	// learns is set if SQL may be added to learn which rows change.
 	learns    bool
 	isolation sql.IsolationLevel
-	// single is set if kasket has begun it around one write.
-	single bool
+	// single is set if kasket has begun it around one write, and implicit if GORM has.
+	single, implicit bool
 
-	mu      sync.Mutex
-	phase   phase
-	scope   scope
-	changes change.Set
-	effects effects
+	mu         sync.Mutex
+	phase      phase
+	scope      scope
+	changes    change.Set
+	effects    effects
+	statements int
+	// ahead is set if the first write was fenced before it ran, and through if it may store its row.
+	ahead   *invalidate.Ahead
+	through *database.WriteThrough
 	// lastRows is the last result that the application reads by itself, whose error is not known yet.
 	lastRows *sql.Rows
 	// blocked is what a loose transaction keeps from being cached, until undoBlocks are called.
@@ -80,6 +84,7 @@ func (t *transaction) Run(ctx context.Context, call gormx.Call) (gormx.Reply, bo
 	verdict := t.host.Parse(call.SQL)
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.statements++
 	t.checkLastRows()
 	switch {
 	case t.phase == ended:
@@ -136,6 +141,10 @@ func (t *transaction) run(ctx context.Context, s *statement) (reply change.Reply
 		s.call.DropRestatements(ctx, nil, t.scope.catalog)
 	}
 	verdict := s.call.Statement
+	t.through.Cancel() // this statement may change that row again
+	if verdict.ChangesRows() {
+		t.changes.Shape = verdict.Shape
+	}
 	if mayCommit(verdict) {
 		t.phase = loose
 	}
@@ -160,16 +169,19 @@ func mayCommit(verdict *sqltext.Statement) bool {
 }
 
 func (t *transaction) runIntact(ctx context.Context, s *statement, affected catalog.Affected) (change.Reply, error) {
-	var (
-		verdict = s.call.Statement
-		reply   change.Reply
-		err     error
-	)
+	verdict := s.call.Statement
+	reply, ran, err := t.runAhead(ctx, s, &affected)
+	if ran {
+		return reply, err
+	}
 	if t.learns && affected.Direct != nil && !t.database.Sessions.IsHidden(verdict.Write.Table) {
 		var changed *change.Table
 		reply, changed, err = t.observer(s, &affected).Run(ctx)
 		if changed == nil && affected.ByRow {
 			return reply, err
+		}
+		if changed != nil && t.single {
+			changed.Added += 2 // BEGIN and COMMIT
 		}
 		t.changes.AddLearnt(changed, affected)
 	} else {
@@ -187,13 +199,13 @@ func (t *transaction) runIntact(ctx context.Context, s *statement, affected cata
 }
 
 func (t *transaction) observer(s *statement, affected *catalog.Affected) *change.Observer {
-	declared := t.database.DeclaredIndexes(affected.Direct, s.call.Model)
-	return &change.Observer{
-		Call: &s.call, Session: &t.scope.catalog.Session, Table: affected.Direct, Retouched: affected.Retouched,
-		Indexes: t.database.Indexes(affected.Direct, declared), Declared: declared,
-		Pool: s.route.Via(t.tx), Tx: t.tx, Isolation: t.isolation, CanReturn: t.host.CanReturn,
-		OwnsTransaction: t.single, OwnSettings: t.effects.setsSession || t.database.Sessions.Diverged(),
-	}
+	o := t.scope.observer(s, affected, t.tx)
+	o.Pool = s.route.Via(t.tx)
+	o.Isolation = t.isolation
+	o.CanReturn = t.host.CanReturn
+	o.OwnsTransaction = t.single
+	o.OwnSettings = t.effects.setsSession || t.database.Sessions.Diverged()
+	return o
 }
 
 // runLoose runs a statement as if it committed, and keeps its changes for the end in case it did not.

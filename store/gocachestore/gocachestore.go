@@ -87,7 +87,7 @@ func New[V, O any](b Backend[V, O], withExpiration func(time.Duration) O, option
 }
 
 // Traits implements [store.Describer]. Any backend counts as remote, since gocache does not tell.
-func (*Store) Traits() store.Traits { return store.Traits{InProcess: false} }
+func (*Store) Traits() store.Traits { return store.Traits{HoldsLapse: true} }
 
 // Do implements [store.Store]. It fails if [Store.Check] refuses the backend,
 // or has not been able to reach it yet.

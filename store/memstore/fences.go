@@ -46,10 +46,10 @@ func (f *fences) hold(key, writer string, deadline time.Duration) {
 	}
 }
 
-func (f *fences) held(key string, now time.Duration) bool {
+func (f *fences) held(key, except string, now time.Duration) bool {
 	s := f.lock(key)
 	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.byKey[key], func(h hold) bool { return now <= h.deadline })
+	return slices.ContainsFunc(s.byKey[key], func(h hold) bool { return now <= h.deadline && h.writer != except })
 }
 
 func (f *fences) release(key, writer string) {

@@ -119,6 +119,16 @@ func (s *items) getOrSet(key, value string, now, deadline time.Duration) string 
 	return it.value
 }
 
+func (s *items) swap(key, expected, value string, now, deadline time.Duration) {
+	slot, fresh := s.newItem(key, value, deadline)
+	s.cache.Compute(slot, func(old item, found bool) (item, otter.ComputeOp) {
+		if found && old.answers(fresh.check, now) && old.value == expected && s.fits(value) {
+			return fresh, otter.WriteOp
+		}
+		return old, otter.InvalidateOp
+	})
+}
+
 // fits leaves room for the allocator's rounding within otter's 32-bit weights.
 func (s *items) fits(value string) bool {
 	return overhead+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)

@@ -83,9 +83,11 @@ func (s *Store) Do(_ context.Context, ops []store.Op) (string, error) {
 			// A long batch must not eat into the hold.
 			s.fences.hold(op.Key, op.Value, after(s.clock.now(), op.TTL))
 		case store.Held:
-			op.Found = s.fences.held(op.Key, now)
+			op.Found = s.fences.held(op.Key, op.Value, now)
 		case store.Release:
 			s.fences.release(op.Key, op.Value)
+		case store.Swap:
+			s.items.swap(op.Key, op.Old, op.Value, now, after(now, op.TTL))
 		default:
 			return "", fmt.Errorf("memstore: unknown operation %d", op.Kind)
 		}
@@ -94,7 +96,7 @@ func (s *Store) Do(_ context.Context, ops []store.Op) (string, error) {
 }
 
 // Traits implements [store.Describer].
-func (*Store) Traits() store.Traits { return store.Traits{InProcess: true} }
+func (*Store) Traits() store.Traits { return store.Traits{InProcess: true, Swaps: true} }
 
 // Nodes implements [store.Inspector]. There is one node, "in-process".
 func (s *Store) Nodes(context.Context) []store.Node {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,6 +26,10 @@ local left = redis.call('PTTL', k)
 if left < ttl+0 then redis.call('PEXPIRE', k, ttl) end
 if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end
 end`
+
+// The key is deleted first, because that must happen even if the server is full.
+const swapScript = `local old = redis.call('GETDEL', KEYS[1])
+if old == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end`
 
 var errMalformedReply = errors.New("malformed reply")
 
@@ -110,9 +115,13 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 				cmds = append(cmds, build.Time().Build())
 				askedTime = true
 			}
-			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-1", "-1", "WITHSCORES").Build())
+			// Of the last two holds, at most one is left out.
+			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-2", "-1", "WITHSCORES").Build())
 		case store.Release:
 			cmds = append(cmds, build.Zrem().Key(op.Key).Member(op.Value).Build())
+		case store.Swap:
+			ttl := strconv.FormatInt(max(op.TTL.Milliseconds(), 1), 10)
+			cmds = append(cmds, command(build, []string{"EVAL", swapScript, "1"}, group, op.Old, op.Value, ttl))
 		default:
 			return nil, fmt.Errorf("unknown operation %d", op.Kind)
 		}
@@ -192,6 +201,8 @@ func (r *replyReader) readHeld(op *store.Op) error {
 	if err != nil {
 		return errMalformedReply
 	}
-	op.Found = len(latest) > 0 && latest[0].Score >= float64(r.now)
+	op.Found = slices.ContainsFunc(latest, func(hold rueidis.ZScore) bool {
+		return hold.Score >= float64(r.now) && hold.Member != op.Value
+	})
 	return nil
 }

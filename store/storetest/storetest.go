@@ -61,6 +61,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store, options ...Option) {
 		{"OverlappingHolders", testOverlappingHolders},
 		{"RunsOfOneKind", testRuns},
 		{"ConcurrentHolders", testConcurrentHolders},
+		{"Swap", testSwap},
 		{"IDIsStable", testID},
 		{"Deadline", testDeadline},
 	}

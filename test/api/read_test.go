@@ -355,7 +355,9 @@ func TestLargeCollectionsBypass(t *testing.T) {
 		}))
 		a.Hit(blog(2))
 		a.Miss(apptest.First[m.Post]("blog_id = ?", 1))
-		a.Must(a.DB.Delete(&m.Post{}, 1))
+		a.Must(a.DB.Delete(&m.Post{}, []int{1, 2}))
+		a.Same(inOrder) // a delete by key leaves the mark, until a row enters
+		a.Must(a.DB.Create(&m.Post{BlogID: 1}))
 		a.Miss(inOrder)
 	})
 }
@@ -376,7 +378,7 @@ func TestAModelVetoesRows(t *testing.T) {
 			return db.Model(&m.Document{}).Where("id = 2").Pluck("title", titles)
 		}))
 		a.Must(a.DB.Model(&m.Document{ID: 2}).Update("draft", false))
-		a.Miss(apptest.First[m.Document](2))
+		a.Warm(apptest.First[m.Document](2))
 	})
 }
 
@@ -393,7 +395,7 @@ func TestOneModelOverManyTables(t *testing.T) {
 		}
 		a.Must(a.DB.Table("tags_a").Save(&m.Tag{ID: 1, Name: "new"}))
 		a.Hit(in("tags_b"))
-		a.Miss(in("tags_a"))
+		a.Warm(in("tags_a"))
 	})
 }
 

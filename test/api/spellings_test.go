@@ -116,7 +116,7 @@ func TestAnArrayHoldsTheRowsThatAreNotThereYet(t *testing.T) {
 		a.Miss(missing)
 		a.Must(a.DB.Create(&m.Post{Slug: "NULL"}))
 		a.Miss(missing)
-		a.Hit(empty...)
+		a.Warm(empty...)
 	}, testenv.Postgres)
 }
 
@@ -268,7 +268,7 @@ func TestCommentsReachTheDatabaseAndStayOutOfTheKey(t *testing.T) {
 			a.Wire.Queries()
 			a.Must(a.DB.Exec(comment+" UPDATE posts SET slug = ? WHERE id = 1", comment))
 			require.Contains(t, strings.Join(a.Wire.Queries(), "\n"), comment+" UPDATE")
-			a.Miss(post(1))
+			a.Warm(post(1))
 		}
 		a.Hit(post(3))
 	})

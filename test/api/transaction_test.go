@@ -37,7 +37,7 @@ func hitsAgain(a *app, r read) {
 func TestAnOutsiderReadsBetweenUpdateAndCommit(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
-		a.Miss(post(5))
+		a.Miss(post(5), feed(2, "gone"))
 		tx := a.DB.Begin()
 		a.Must(retitle(tx, 1, "new"))
 		a.Must(tx.Model(&m.Post{}).Where("views > 35").Update("state", "gone"))
@@ -240,6 +240,6 @@ func TestAnUpdateDoesNotDeadlockWithAChildInsert(t *testing.T) {
 		// It would wait for the child's lock on the post if it locked more than UPDATE does.
 		a.Must(a.DB.Save(&m.Post{ID: 1, Slug: "new"}))
 		a.Must(child.Commit())
-		a.Miss(post(1))
+		a.Warm(post(1))
 	}, testenv.Postgres)
 }

@@ -36,6 +36,13 @@ func (s *Store) Around(hook func(ctx context.Context, ops []store.Op, next Do) (
 	s.around.Store(&hook)
 }
 
+// Traits implements store.Describer.
+func (s *Store) Traits() store.Traits {
+	traits := store.TraitsOf(s.Store)
+	traits.InProcess = false
+	return traits
+}
+
 // Do implements store.Store.
 func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	if hook := s.around.Load(); hook != nil && *hook != nil {

@@ -123,7 +123,9 @@ func (*Database) Space(rowName string) guard.Space { return guard.NewSpace(rowNa
 
 // Admit implements [read.Database].
 func (d *Database) Admit(_ context.Context, c *read.Claim, _ clock.Instant) (read.Grant, *reason.Reason, error) {
-	return read.Grant{Epoch: d.TableEpoch, Line: c.Index}, d.Refusal, nil
+	grant := read.Grant{Epoch: d.TableEpoch}
+	copy(grant.Lines[:], c.Lines)
+	return grant, d.Refusal, nil
 }
 
 // Serves implements [read.Database].
