@@ -16,6 +16,7 @@ import (
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/sqltext"
+	"github.com/kasket-go/kasket/internal/tasks"
 )
 
 // This file is the database as packages read, fetch and warm see it.
@@ -146,6 +147,10 @@ func (d *Database) Expire(ctx context.Context, table *catalog.Table) error {
 func (d *Database) Admit(
 	ctx context.Context, claim *read.Claim, began clock.Instant,
 ) (read.Grant, *reason.Reason, error) {
+	if d.blocks.Has(claim.Table) {
+		// After a migration, the block ends with the check of the catalog that has noticed it.
+		d.Conns.await(ctx, Reader, &d.Catalogs.job, d.Catalogs.job.Ask(ctx, tasks.Nowhere))
+	}
 	if d.blocks.Has(claim.Table) {
 		return read.Grant{}, reason.Writing, nil
 	}
