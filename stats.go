@@ -25,6 +25,28 @@ type TableStats struct {
 	// Evictions and Expirations count entries. Only the in-process store tells
 	// them by table; [Status] has those of other stores by node.
 	Evictions, Expirations int64
+
+	// Saved is the number of queries that the database was spared: the hits and
+	// the shared misses, less those that were verified.
+	Saved int64
+	// AddedStatements counts the statements that were added to writes, and
+	// StoreCalls the round trips of writes to a store outside the process.
+	AddedStatements, StoreCalls int64
+	// NetLoss is set if there have been 500 writes, and those two together exceed Saved.
+	NetLoss bool
+	// Writes lists up to 16 shapes of write, those that cause the most misses first.
+	Writes []WriteStats
+}
+
+// WriteStats counts one shape of write that this process has made to a table.
+type WriteStats struct {
+	// Query is the SQL, with "?" for each value and each list of values.
+	Query string
+	Count int64
+	// Misses is an estimate. It counts those between such a write and the table's
+	// next, and at most 8 for each unless more than the changed rows expired.
+	Misses                      int64
+	AddedStatements, StoreCalls int64
 }
 
 // Measure is a number of events and their total time.
@@ -41,6 +63,10 @@ func (c *Cache) Stats() Stats {
 			Hits: Measure(n.Hits), Misses: Measure(n.Misses), SharedMisses: Measure(n.SharedMisses),
 			Fills: Measure(n.Fills), Invalidations: Measure(n.Invalidations), Errors: Measure(n.Errors),
 			Bypasses: n.Bypasses, Verified: n.Verified, Mismatches: n.Mismatches,
+			Saved: n.Saved(), AddedStatements: n.AddedStatements, StoreCalls: n.StoreCalls, NetLoss: n.IsNetLoss(),
+		}
+		for _, w := range n.Writes {
+			s.Writes = append(s.Writes, WriteStats(w))
 		}
 		s.Evictions, s.Expirations = c.removed(table)
 		stats[table] = s

@@ -1,26 +1,47 @@
 package declare
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 )
 
-// broadName matches the usual names of columns in which many rows share each value.
-var broadName = regexp.MustCompile(`(?i)^(is|has|tenant|org|organi[sz]ation)_|` +
-	`(^|_)(status|state|type|kind|role|level|priority|flag|enabled|disabled|active|deleted|visible|published)$|` +
-	`^deleted_at$`)
+// These are guesses, which serve only to choose among the indexes that one query fixes.
+var (
+	flagName = regexp.MustCompile(`(?i)^(is|has)_|^deleted_at$|` +
+		`(^|_)(status|state|type|kind|role|level|priority|flag|enabled|disabled|active|deleted|visible|published)$`)
+	tenantName = regexp.MustCompile(`(?i)^(tenant|org|organi[sz]ation)_`)
+)
 
-// IsBroad reports whether many rows are likely to share each value of a column.
-// It is a guess, which serves only to choose among indexes.
-func (t *Table) IsBroad(c *catalog.Column) bool {
-	return c.HasFewValues() || broadName.MatchString(c.Name) || t.Catalog.Includes(t.booleans, c)
+// breadth is how many rows are likely to share a value.
+type breadth int
+
+const (
+	narrow breadth = iota
+	ofTenant
+	// ofFlag is that of a column with a handful of values, such as a boolean or a status.
+	ofFlag
+)
+
+// breadthOf returns that of the narrowest column.
+func (t *Table) breadthOf(columns []*catalog.Column, known traits) breadth {
+	least := ofFlag
+	for _, c := range columns {
+		switch {
+		case c.HasFewValues(), flagName.MatchString(c.Name), t.Catalog.Includes(known.booleans, c):
+		case tenantName.MatchString(c.Name):
+			least = ofTenant
+		default:
+			return narrow
+		}
+	}
+	return least
 }
 
 // addImplied adds the indexes that need no declaration, the narrower ones first.
 func (t *Table) addImplied(known traits) {
-	t.booleans = known.booleans
 	var candidates [][]*catalog.Column
 	for _, key := range t.Catalog.UniqueKeys {
 		if len(t.usablePart(key)) == len(key) {
@@ -59,15 +80,15 @@ func (t *Table) sharedIndexes(known traits) [][]*catalog.Column {
 			links = append(links, columns)
 		}
 	}
-	var narrow, broad [][]*catalog.Column
-	for _, columns := range slices.Concat(complete, links, prefixes) {
-		if slices.ContainsFunc(columns, t.IsBroad) {
-			broad = append(broad, columns)
-		} else {
-			narrow = append(narrow, columns)
-		}
-	}
-	return append(narrow, broad...)
+	// A reader prefers more columns, and then the first. Several flags must
+	// not win over one narrow column, so the leading one stands for them.
+	all := slices.DeleteFunc(slices.Concat(complete, links, prefixes), func(columns []*catalog.Column) bool {
+		return len(columns) > 1 && t.breadthOf(columns, known) == ofFlag
+	})
+	slices.SortStableFunc(all, func(a, b []*catalog.Column) int {
+		return cmp.Compare(t.breadthOf(a, known), t.breadthOf(b, known))
+	})
+	return all
 }
 
 // usablePart returns the columns before the first that is an expression, that

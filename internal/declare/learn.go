@@ -29,7 +29,8 @@ type learnt struct {
 type traits struct {
 	// indexes are those in gorm tags, and links the columns that associations look rows up by.
 	indexes, links [][]string
-	booleans       []string
+	// booleans names the columns that a model holds in a bool.
+	booleans []string
 	// vetoing lists the models that have a KasketCacheable method.
 	vetoing []*schema.Schema
 }

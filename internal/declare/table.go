@@ -23,8 +23,6 @@ type Table struct {
 
 	// indexNames has the name of each of Indexes, and declaredNames of those that are not implied.
 	indexNames, declaredNames []string
-	// booleans names the columns that a model holds in a bool.
-	booleans []string
 }
 
 // Index is an index of a [Table]. One without columns stands for any query on a whole table.

@@ -79,7 +79,7 @@ func (m *Monitor) Tally(table string) *Tally {
 // Table returns the name that the tally is listed under.
 func (t *Tally) Table() string { return t.table }
 
-func (t *Tally) isOfOneTable() bool { return t.table != "" && t.table != otherTables }
+func isOneTable(name string) bool { return name != "" && name != otherTables }
 
 // saved is [Counts.Saved] without a snapshot.
 func (t *Tally) saved() int64 {

@@ -1,5 +1,6 @@
 // Package monitor tells the application what the cache does: it passes events
-// on, counts them, follows the queries that bypass, and logs each problem once.
+// on, counts them, follows the queries that bypass, weighs what each table saves
+// against what it costs, and logs each problem once.
 package monitor
 
 import (
@@ -8,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/clock"
@@ -54,6 +56,8 @@ type Monitor struct {
 	onEvent func(context.Context, Event)
 	advisor advisor
 	log     logOnce
+
+	offersNearCopies atomic.Bool
 
 	mu      sync.RWMutex
 	tallies map[string]*Tally

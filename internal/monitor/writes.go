@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -11,7 +12,7 @@ import (
 )
 
 const (
-	// writeShapesFollowed bounds the shapes of one table. The rarest makes room for a new one.
+	// writeShapesFollowed bounds the shapes of one table. The least harmful makes room for a new one.
 	writeShapesFollowed = 16
 	// longestShape bounds the memory of one, and a line of the log.
 	longestShape = 500
@@ -54,9 +55,13 @@ func (m *Monitor) Wrote(ctx context.Context, w Write) {
 	}
 	isLoss := t.ledger.addWrite(&w, t.saved())
 	m.Report(ctx, Event{Kind: Invalidate, Table: w.Table, Reason: w.Extent, Duration: w.Took})
-	if isLoss && t.isOfOneTable() {
+	if isLoss && isOneTable(t.table) {
 		counts := t.read()
-		m.Warn("net loss "+t.table, fmt.Sprintf("caching %s is a net loss: %s", t.table, counts.describeLoss()))
+		message := fmt.Sprintf("caching %s is a net loss: %s", t.table, counts.describeLoss())
+		if len(counts.Writes) > 0 {
+			message += ", above all " + counts.Writes[0].Query
+		}
+		m.Warn("net loss "+t.table, message)
 	}
 }
 
@@ -76,12 +81,8 @@ func (c *Counts) IsNetLoss() bool {
 func isNetLoss(writes, added, saved int64) bool { return writes >= writesForVerdict && added > saved }
 
 func (c *Counts) describeLoss() string {
-	text := fmt.Sprintf("it has saved %d queries, and added %d statements and %d store round trips to %d writes",
-		c.Saved(), c.AddedStatements, c.StoreCalls, c.Invalidations.Count)
-	if len(c.Writes) > 0 {
-		text += fmt.Sprintf(", of which %d were %s", c.Writes[0].Count, c.Writes[0].Query)
-	}
-	return text + "; stop caching it, or change those writes"
+	return fmt.Sprintf("it has saved %d queries, and added %d statements and %d store round trips to %d writes; "+
+		"stop caching it, or change its writes", c.Saved(), c.AddedStatements, c.StoreCalls, c.Invalidations.Count)
 }
 
 // ledger holds what the writes to one table have cost. Hits never touch it.
@@ -111,7 +112,7 @@ func (l *ledger) addWrite(w *Write, saved int64) (becameLoss bool) {
 	}
 	l.missesLeft = missesPerWrite
 	if w.Extent != "" {
-		l.missesLeft = 1 << 62
+		l.missesLeft = math.MaxInt64
 	}
 	becameLoss = !l.wasLoss && isNetLoss(l.writes, l.statements+l.storeCalls, saved)
 	l.wasLoss = l.wasLoss || becameLoss

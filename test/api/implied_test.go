@@ -30,7 +30,8 @@ type (
 		TeamID   int64
 		CoachID  int64
 		Coach    *coach  `gorm:"constraint:-"`
-		Injured  bool    `gorm:"index"`
+		Injured  bool    `gorm:"index;index:form"`
+		Status   int64   `gorm:"index:form"`
 		Name     string  `gorm:"size:20"`
 		Password string  `gorm:"size:20;index"`
 		Skills   []skill `gorm:"many2many:player_skills;constraint:-"`
@@ -149,8 +150,13 @@ func TestAnImpliedIndexDoesNotWidenColumns(t *testing.T) {
 func TestABroadIndexLosesToANarrowOne(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := newLeague(t, d, league...)
-		events := a.Same(apptest.Find[player]("injured = ? AND team_id = ?", false, 1))
-		require.Equal(t, "team_id", events[0].Index)
+		for condition, index := range map[string]string{
+			"injured = ? AND team_id = 1":                "team_id",
+			"injured = ? AND status = 0 AND team_id = 1": "team_id",
+			"injured = ? AND status = 0":                 "injured",
+		} {
+			require.Equal(t, index, a.Same(apptest.Find[player](condition, false))[0].Index, condition)
+		}
 	})
 }
 

@@ -124,7 +124,10 @@ func TestAdviceSaysWhatToDeclare(t *testing.T) {
 		for range 2 {
 			a.Must(a.DB.Table("tags").Find(&[]map[string]any{}))
 		}
-		a.Must(a.DB.Joins("Blog").Find(&[]m.Post{}, "1 = 0"))
+		for range 5 {
+			a.Must(a.DB.Joins("Blog").Find(&[]m.Post{}, "1 = 0"))
+		}
+		a.Must(a.DB.Find(&[]m.Post{}, "title = ?", "seen once"))
 
 		advice := a.Cache.Advice()
 		var got []string
@@ -132,15 +135,15 @@ func TestAdviceSaysWhatToDeclare(t *testing.T) {
 			got = append(got, fmt.Sprintf("%d %s %.8s %s", item.Count, item.Table, item.Reason, item.Declaration))
 		}
 		require.Equal(t, []string{
+			`5 posts other ta `,
 			`4 posts no index kasket.Model(&Post{}).HasKasketOn("title", "views")`,
 			`3 tags not decl kasket.Model(&Tag{})`,
 			`2 tags not decl kasket.Table("tags").WholeTable() // if the table is small and rarely written`,
-			`1 posts other ta `,
 		}, got)
-		require.Regexp(t, `^SELECT \* FROM .posts. WHERE title = \? AND views IN \(\?\)$`, advice[0].Query)
+		require.Regexp(t, `^SELECT \* FROM .posts. WHERE title = \? AND views IN \(\?\)$`, advice[1].Query)
 
-		for i := range 600 {
-			a.DB.Raw(fmt.Sprintf("SELECT 1 AS c%d FROM tags", i)).Scan(new(int))
+		for i := range 1200 {
+			a.DB.Raw(fmt.Sprintf("SELECT 1 AS c%d FROM tags", i/2)).Scan(new(int))
 		}
 		require.LessOrEqual(t, len(a.Cache.Advice()), 256)
 	})
