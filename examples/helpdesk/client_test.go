@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -23,6 +24,8 @@ type reply struct {
 type client struct {
 	t   *testing.T
 	url string
+	// token stands in for the seeded one of each call's user, if it is set.
+	token string
 }
 
 // start runs the service as main does, and returns when it answers.
@@ -36,7 +39,7 @@ func start(t *testing.T, postgresURL, redisURL string) client {
 		stop()
 		require.NoError(t, <-ended)
 	})
-	c := client{t, "http://" + listener.Addr().String()}
+	c := client{t: t, url: "http://" + listener.Addr().String()}
 	c.get("/plans")
 	return c
 }
@@ -46,7 +49,7 @@ func (c client) do(call call) reply {
 	req, err := http.NewRequestWithContext(c.t.Context(), call.method, c.url+call.path, strings.NewReader(call.form))
 	require.NoError(c.t, err)
 	req.Host = call.tenant + ".localhost"
-	req.Header.Set("X-User", email(call.user, call.tenant))
+	req.Header.Set("Authorization", "Bearer "+cmp.Or(c.token, demoToken(call.user, call.tenant)))
 	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	response, err := http.DefaultClient.Do(req)
 	require.NoError(c.t, err)

@@ -19,7 +19,7 @@ func addDebugRoutes(mux *http.ServeMux, cache *kasket.Cache) {
 
 	mux.HandleFunc("GET /debug/kasket", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		fmt.Fprintln(w, "Queries that bypassed the cache, the most frequent first:")
+		fmt.Fprintln(w, "What is worth changing, the most frequent first:")
 		for _, advice := range cache.Advice() {
 			fmt.Fprintf(w, "\n%s\n", advice)
 		}

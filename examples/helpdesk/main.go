@@ -88,7 +88,8 @@ func run(ctx context.Context, listener net.Listener, postgresURL, redisURL strin
 	}
 	mux := routes(db)
 	addDebugRoutes(mux, cache)
-	log.Printf("try: curl -H 'Host: acme.localhost' -H 'X-User: ada@acme.example' http://%s/tickets/1", listener.Addr())
+	log.Printf("try: curl -H 'Host: acme.localhost' -H 'Authorization: Bearer ada-acme' http://%s/tickets/1",
+		listener.Addr())
 	return serve(ctx, listener, mux)
 }
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,9 +16,13 @@ import (
 )
 
 // total sums the series on /metrics whose names and labels start with a pattern.
+// It leaves out the usage counter, which each request changes.
 func (c client) total(pattern string) (sum float64) {
 	series := regexp.MustCompile(`(?m)^gorm_kasket_` + pattern + `.* (\S+)$`)
 	for _, match := range series.FindAllStringSubmatch(c.get("/metrics"), -1) {
+		if strings.Contains(match[0], `table="usages"`) {
+			continue
+		}
 		value, err := strconv.ParseFloat(match[1], 64)
 		require.NoError(c.t, err)
 		sum += value
@@ -45,13 +50,15 @@ func TestItRunsWithNoSetUp(t *testing.T) {
 
 	c.get("/search?q=billing")
 	require.True(t, c.hits("/search?q=billing"))
+	require.NotContains(t, c.get("/debug/kasket"), "no index")
 
 	for call, status := range map[call]int{
-		{"nobody", "Ada", "GET", "/tickets", ""}:           http.StatusNotFound,
-		{"globex", "Ada", "GET", "/tickets/1", ""}:         http.StatusNotFound,
-		{"acme", "Ada", "GET", "/tickets/first", ""}:       http.StatusNotFound,
-		{"acme", "Zed", "GET", "/tickets/1", ""}:           http.StatusUnauthorized,
-		{"acme", "Ada", "POST", "/tickets/1/comments", ""}: http.StatusBadRequest,
+		{"nobody", "Ada", "GET", "/tickets", ""}:             http.StatusNotFound,
+		{"globex", "Ada", "GET", "/tickets/1", ""}:           http.StatusNotFound,
+		{"acme", "Ada", "GET", "/tickets/first", ""}:         http.StatusNotFound,
+		{"acme", "Zed", "GET", "/tickets/1", ""}:             http.StatusUnauthorized,
+		{"acme", "Ada", "POST", "/sessions", "lifetime=-1h"}: http.StatusBadRequest,
+		{"acme", "Ada", "POST", "/tickets/1/comments", ""}:   http.StatusBadRequest,
 	} {
 		require.Equal(t, status, c.do(call).status, call)
 	}

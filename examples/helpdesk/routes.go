@@ -13,6 +13,9 @@ import (
 func routes(db *gorm.DB) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /plans", handle(db, listPlans))
+	mux.Handle("GET /usage", handle(db, showUsage))
+	mux.Handle("POST /sessions", handle(db, openSession))
+	mux.Handle("DELETE /sessions/current", handle(db, closeSession))
 	mux.Handle("GET /dashboard", handle(db, showDashboard))
 	mux.Handle("GET /search", handle(db, searchTickets))
 	mux.Handle("GET /tickets", handle(db, listTickets))
@@ -26,10 +29,12 @@ func routes(db *gorm.DB) *http.ServeMux {
 
 // request is an HTTP request whose tenant and user are known.
 type request struct {
-	http   *http.Request
-	db     *gorm.DB
-	tenant Tenant
-	user   User
+	http    *http.Request
+	db      *gorm.DB
+	tenant  Tenant
+	session Session
+	user    User
+	usage   Usage
 }
 
 // refusal is an error that the client is told of.
@@ -40,12 +45,12 @@ type refusal struct {
 
 func (r refusal) Error() string { return r.message }
 
-// handle identifies the caller, and sends the action's result as JSON.
+// handle admits the caller, and sends the action's result as JSON.
 func handle[T any](db *gorm.DB, action func(*request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, httpRequest *http.Request) {
 		r := &request{http: httpRequest, db: db.WithContext(httpRequest.Context())}
 		var result T
-		err := r.identify()
+		err := r.admit()
 		if err == nil {
 			result, err = action(r)
 		}
@@ -65,17 +70,16 @@ func handle[T any](db *gorm.DB, action func(*request) (T, error)) http.HandlerFu
 	}
 }
 
-// identify makes the three lookups that start every request. The X-User header stands in for a session.
-func (r *request) identify() error {
+// admit starts every request: it finds the tenant and the user, and counts the request.
+func (r *request) admit() error {
 	subdomain, _, _ := strings.Cut(strings.ToLower(r.http.Host), ".")
 	if err := r.db.Preload("Plan").First(&r.tenant, "subdomain = ?", subdomain).Error; err != nil {
 		return err
 	}
-	err := r.db.First(&r.user, "tenant_id = ? AND email = ?", r.tenant.ID, r.http.Header.Get("X-User")).Error
-	if errors.Is(err, gorm.ErrRecordNotFound) {
-		return refusal{http.StatusUnauthorized, "X-User must be the email of one of the tenant's users"}
+	if err := r.authenticate(); err != nil {
+		return err
 	}
-	return err
+	return r.meter()
 }
 
 // field returns a required value of the form or the query string.

@@ -17,7 +17,7 @@ var (
 const ticketsPerTenant = 40
 
 func migrate(db *gorm.DB) error {
-	return db.AutoMigrate(&Plan{}, &Tenant{}, &User{}, &Tag{}, &Ticket{}, &Comment{})
+	return db.AutoMigrate(&Plan{}, &Tenant{}, &User{}, &Session{}, &Usage{}, &Tag{}, &Ticket{}, &Comment{})
 }
 
 // seed fills the database if it is empty.
@@ -28,9 +28,9 @@ func seed(db *gorm.DB) error {
 			return err
 		}
 		plans := []Plan{
-			{Name: "Enterprise", MaxOpenTickets: 1000},
-			{Name: "Team", MaxOpenTickets: 100},
-			{Name: "Free", MaxOpenTickets: 30},
+			{Name: "Enterprise", MaxOpenTickets: 1000, MaxRequests: 10_000_000},
+			{Name: "Team", MaxOpenTickets: 100, MaxRequests: 1_000_000},
+			{Name: "Free", MaxOpenTickets: 30, MaxRequests: 100_000},
 		}
 		if err := tx.Create(&plans).Error; err != nil {
 			return err
@@ -48,11 +48,21 @@ func seedTenant(tx *gorm.DB, tenant Tenant) error {
 	if err := tx.Create(&tenant).Error; err != nil {
 		return err
 	}
+	if err := tx.Create(&Usage{TenantID: tenant.ID}).Error; err != nil {
+		return err
+	}
 	var users []User
 	for _, name := range userNames {
 		users = append(users, User{TenantID: tenant.ID, Name: name, Email: email(name, tenant.Subdomain)})
 	}
 	if err := tx.Create(&users).Error; err != nil {
+		return err
+	}
+	var sessions []Session
+	for _, user := range users {
+		sessions = append(sessions, Session{Token: demoToken(user.Name, tenant.Subdomain), UserID: user.ID})
+	}
+	if err := tx.Create(&sessions).Error; err != nil {
 		return err
 	}
 	var tags []Tag
@@ -81,3 +91,6 @@ func seedTenant(tx *gorm.DB, tenant Tenant) error {
 func email(name, subdomain string) string {
 	return strings.ToLower(name) + "@" + subdomain + ".example"
 }
+
+// demoToken is that of a seeded session. Anybody can guess it.
+func demoToken(name, subdomain string) string { return strings.ToLower(name) + "-" + subdomain }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -75,7 +76,8 @@ func newCounted(t *testing.T, kind string) *counted {
 	require.NoError(t, migrate(c.app.DB))
 	require.NoError(t, seed(c.app.DB))
 	c.app.Wire.Before(func(_ context.Context, sql string) error {
-		if isSelect.MatchString(sql) {
+		// Whether the usage counter hits depends on the server.
+		if isSelect.MatchString(sql) && !strings.Contains(sql, "usages") {
 			c.selects.Add(1)
 		}
 		if sql != apptest.Committed {
@@ -89,7 +91,7 @@ func newCounted(t *testing.T, kind string) *counted {
 func (c *counted) serve(t *testing.T) {
 	server := httptest.NewServer(routes(c.app.DB))
 	t.Cleanup(server.Close)
-	c.client = client{t, server.URL}
+	c.client = client{t: t, url: server.URL}
 }
 
 // The counts include the plugin's start-up, its cold cache and its own queries.
