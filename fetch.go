@@ -10,6 +10,7 @@ import (
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/fetch"
 	"github.com/kasket-go/kasket/internal/gormx"
+	"github.com/kasket-go/kasket/internal/gormx/serve"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -40,19 +41,19 @@ func Fetch[T any](db *gorm.DB, key string, load func(*gorm.DB) (T, error)) (resu
 	if db.Error != nil {
 		return result, db.Error
 	}
-	asked := optionsOf(db)
+	asked := serve.OptionsOf(db)
 	c, ok := db.Plugins[pluginName].(*Cache)
 	if !ok || db.DryRun {
-		asked.recorder.Spoil(reason.Requested)
+		asked.Recorder.Spoil(reason.Requested)
 		return load(db)
 	}
 	call := &fetch.Call{
-		Key: key, Began: clock.Now(), TTL: asked.ttl, Refresh: asked.refresh, Enclosing: asked.recorder,
+		Key: key, Began: clock.Now(), TTL: asked.TTL, Refresh: asked.Refresh, Enclosing: asked.Recorder,
 		Dest: reflect.ValueOf(&result).Elem(),
 	}
 	call.Load = func(recorder *fetch.Recorder) (err error) {
 		inner := db.Session(&gorm.Session{})
-		gormx.Carry(inner, options{bypass: asked.bypass, refresh: asked.refresh, recorder: recorder})
+		gormx.Carry(inner, serve.Options{Bypass: asked.Bypass, Refresh: asked.Refresh, Recorder: recorder})
 		result, err = load(inner)
 		return err
 	}
@@ -64,18 +65,18 @@ func Fetch[T any](db *gorm.DB, key string, load func(*gorm.DB) (T, error)) (resu
 	return result, err
 }
 
-func (c *Cache) fetch(db *gorm.DB, call *fetch.Call, asked options) error {
+func (c *Cache) fetch(db *gorm.DB, call *fetch.Call, asked serve.Options) error {
 	ctx := db.Statement.Context
-	if why := c.reads.whyNot(asked); why != nil {
+	if why := c.reads.server.WhyNot(asked); why != nil {
 		return call.Bypass(ctx, c.monitor, why)
 	}
 	// dbresolver is asked through the statement, which other goroutines may share.
 	if c.resolver.InUse(db) {
 		db = db.Session(&gorm.Session{Initialized: true})
 	}
-	at, why := c.enter(db, sqltext.Name{}, call.Began)
+	at, why := c.reads.server.Enter(ctx, db, sqltext.Name{}, call.Began)
 	if why != nil {
 		return call.Bypass(ctx, c.monitor, why)
 	}
-	return at.database.Fetcher.Fetch(ctx, call, at.database.Keys.(keys).value(&at.catalog.Session, call))
+	return at.Database.Fetcher.Fetch(ctx, call, at.Database.Keys.(keys).value(&at.Catalog.Session, call))
 }

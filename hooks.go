@@ -8,7 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/gormx"
-	"github.com/kasket-go/kasket/internal/reason"
+	"github.com/kasket-go/kasket/internal/gormx/serve"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/txn"
 )
@@ -25,34 +25,15 @@ func (c *Cache) install(db *gorm.DB, player *rowset.Player) error {
 	if c.config.WriteThrough {
 		c.writes.Committed = c.writeThrough
 	}
-	c.adopter = gormx.Adopter{Wrap: c.writes.Wrap, OnWrite: onWrite}
-	reads := gormx.ReadHook{Instead: c.onRead, Beneath: c.onReadBeneath, Displaced: c.onDisplaced}
-	if err := reads.Install(db); err != nil {
+	c.adopter = gormx.Adopter{Wrap: c.writes.Wrap, OnWrite: serve.OnWrite}
+	if err := c.reads.server.Install(db, c.databases, c.reads.statements, c.onDisplaced); err != nil {
 		return err
 	}
 	c.adopter.WrapPools(db)
 	return errors.Join(c.adopter.Install(db), c.resolver.Install(db, &c.adopter))
 }
 
-// onRead answers a query if it can. The built SQL is what the database would see, however the query was spelled.
-func (c *Cache) onRead(db *gorm.DB, rowChain bool) (answered bool) {
-	s := c.reads.builder.Build(db)
-	return db.Error != nil || c.serve(db, s, db.Statement.Vars, c.reads.deliverer.DeliveryOf(db, rowChain))
-}
-
-// onReadBeneath answers a query that another plugin's callback has sent.
-func (c *Cache) onReadBeneath(
-	db *gorm.DB, rowChain bool, text string, args []any, take func(*rowset.Values, error),
-) (answered bool) {
-	how := c.reads.deliverer.DeliveryOf(db, rowChain)
-	how.Take = take
-	return c.serve(db, c.reads.lookUp(db.Statement, text), args, how)
-}
-
 func (c *Cache) onDisplaced(callback string) {
 	c.monitor.Warn(callback, fmt.Sprintf("the callback %s was replaced after db.Use, so its reads are not cached; "+
 		"replace it before db.Use, or have the new one call the old", callback))
 }
-
-// onWrite keeps a function that writes from being cached by Fetch.
-func onWrite(db *gorm.DB) { optionsOf(db).recorder.Spoil(reason.Wrote) }

@@ -212,7 +212,7 @@ func (c *Cache) start(ctx context.Context, db *gorm.DB) error {
 	databases, err := database.NewRegistry(ctx, &database.Config{
 		Server: server, Namespace: c.config.Namespace, SingleProcess: c.config.SingleProcess,
 		WriteThrough: c.config.WriteThrough, SearchPath: c.config.SearchPath, FollowedTTL: c.config.ttlWhileFollowed(),
-		Tasks: c.tasks, Monitor: c.monitor, Reads: c.reads.config, Spell: c.reads.spell,
+		Tasks: c.tasks, Monitor: c.monitor, Reads: c.reads.config, Spell: c.reads.server.Spell,
 		Keys: func(driver string) read.Keys { return keys{config: c.reads.config, driver: driver} },
 	}, gormx.Base(db.ConnPool))
 	if err != nil {

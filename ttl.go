@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"gorm.io/gorm/clause"
+
+	"github.com/kasket-go/kasket/internal/gormx/serve"
 )
 
 const (
@@ -28,11 +30,11 @@ func boundedTTL(ttl time.Duration) time.Duration { return min(max(ttl, time.Mill
 //
 // Like every TTL it is shortened by up to a tenth, at random. The query fails if ttl is not positive.
 func ExpiresIn(ttl time.Duration) clause.Expression {
-	return option(func(o *options) error {
+	return option(func(o *serve.Options) error {
 		if ttl <= 0 {
 			return fmt.Errorf("kasket: ExpiresIn(%v): the duration must be positive", ttl)
 		}
-		o.ttl = boundedTTL(ttl)
+		o.TTL = boundedTTL(ttl)
 		return nil
 	})
 }

@@ -87,9 +87,9 @@ func (c *Cache) Reload(ctx context.Context, tables ...string) error {
 
 // warmerOf returns the Warmer of the database that has a declared table.
 func (c *Cache) warmerOf(ctx context.Context, declared *declare.Declared) (*warm.Warmer, *reason.Reason) {
-	at, why := c.locate(c.reads.models.Blank(ctx, declared.Schema).Table(declared.Name.String()))
+	at, why := c.reads.server.Locate(ctx, c.reads.models.Blank(ctx, declared.Schema).Table(declared.Name.String()))
 	if why != nil {
 		return nil, why
 	}
-	return at.database.Warmer, nil
+	return at.Database.Warmer, nil
 }

@@ -113,9 +113,7 @@ func describe(db *gorm.DB, form []byte) (_ []byte, values []any, simple bool) {
 	d := description{form: form, values: stmt.Vars, simple: true}
 	d.text(stmt.Table)
 	d.flag(db.QueryFields)
-	// SQLite's dialector writes the limit into the text, by a builder that depends on nothing else.
-	builds := func(name string) bool { return len(db.ClauseBuilders) > 0 && db.ClauseBuilders[name] != nil }
-	d.require(!builds("SELECT") && !builds("FROM") && !builds("WHERE") && !builds("ORDER BY"))
+	d.require(!hasClauseBuilders(db))
 	described := 0
 	for _, name := range [...]string{"WHERE", "ORDER BY", "LIMIT", "soft_delete_enabled"} {
 		if described == len(stmt.Clauses) {
@@ -129,6 +127,13 @@ func describe(db *gorm.DB, form []byte) (_ []byte, values []any, simple bool) {
 		}
 	}
 	return d.form, d.values, d.simple && described == len(stmt.Clauses) && len(d.form) <= maxForm
+}
+
+// hasClauseBuilders reports whether code other than GORM's builds a query's clauses. LIMIT does not count:
+// SQLite's dialector writes the limit into the text, by a builder that depends on nothing else.
+func hasClauseBuilders(db *gorm.DB) bool {
+	builds := func(name string) bool { return db.ClauseBuilders[name] != nil }
+	return len(db.ClauseBuilders) > 0 && (builds("SELECT") || builds("FROM") || builds("WHERE") || builds("ORDER BY"))
 }
 
 // isBare reports whether a statement reads a model's table with nothing but its clauses.

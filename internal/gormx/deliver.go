@@ -1,6 +1,7 @@
 package gormx
 
 import (
+	"context"
 	"reflect"
 	"sync/atomic"
 
@@ -98,6 +99,19 @@ func (d *Deliverer) Deliver(db *gorm.DB, how Delivery, result *rowset.Result, la
 	return ok
 }
 
+// ScanModel stores the first row of a result in a struct of the model, outside any
+// chain, and returns how many it took. If it fails, only Deliver can do so.
+func (d *Deliverer) ScanModel(
+	ctx context.Context, model *schema.Schema, result *rowset.Result, layout *rowset.Layout, dest reflect.Value,
+) (n int, ok bool) {
+	if !d.shortcuts.Scan {
+		return 0, false
+	}
+	key := scannerKey{row: model.ModelType, model: model, layout: layout.ID, names: result.Names}
+	s := d.scannerOf(key, func() *scanner { return newScanner(model, result.Columns(layout.Columns)) })
+	return s.scan(ctx, result.Rows, dest)
+}
+
 // Fail gives the caller an error in place of rows.
 func (d *Deliverer) Fail(db *gorm.DB, how Delivery, err error) { d.deliverRows(db, how, nil, err) }
 
@@ -146,11 +160,15 @@ func (d *Deliverer) scannerFor(db *gorm.DB, result *rowset.Result, layout *rowse
 		}
 	}
 	key := scannerKey{row: row, model: stmt.Schema, layout: layout.ID, names: result.Names}
-	hash := xxh3.HashStringSeed(key.names, key.layout^uint64(reflect.ValueOf(row).Pointer()))
+	return d.scannerOf(key, func() *scanner { return compileScanner(db, row, result.Columns(layout.Columns)) })
+}
+
+func (d *Deliverer) scannerOf(key scannerKey, compile func() *scanner) *scanner {
+	hash := xxh3.HashStringSeed(key.names, key.layout^uint64(reflect.ValueOf(key.row).Pointer()))
 	slot := &d.scanners[hash%uint64(len(d.scanners))]
 	compiled := slot.Load()
 	if compiled == nil || compiled.key != key {
-		compiled = &compiledScanner{key, compileScanner(db, row, result.Columns(layout.Columns))}
+		compiled = &compiledScanner{key, compile()}
 		slot.Store(compiled)
 	}
 	return compiled.scanner

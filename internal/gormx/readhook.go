@@ -22,15 +22,15 @@ type ReadHook struct {
 	Displaced func(name string)
 }
 
-// Install installs the hook in both chains.
-func (h ReadHook) Install(db *gorm.DB) error {
+// Install installs the hook in both chains, and returns the Query chain.
+func (h ReadHook) Install(db *gorm.DB) (*QueryChain, error) {
 	query, row := db.Callback().Query(), db.Callback().Row()
 	checkQuery := h.watch("gorm:query", query.Get, query.Replace, false)
 	checkRow := h.watch("gorm:row", row.Get, row.Replace, true)
 	if checkQuery == nil || checkRow == nil {
-		return errors.New("the callback gorm:query or gorm:row has been removed, so there are no reads to cache")
+		return nil, errors.New("the callback gorm:query or gorm:row has been removed, so there are no reads to cache")
 	}
-	return errors.Join(
+	return watchQueryChain(db, checkQuery), errors.Join(
 		query.Before("gorm:query").Register("kasket:expect", checkQuery.before),
 		query.After("*").Register("kasket:confirm", checkQuery.after),
 		row.Before("gorm:row").Register("kasket:expect", checkRow.before),

@@ -120,8 +120,8 @@ func (q *Query) Decline(why *reason.Reason) {
 // Layout returns the columns of the table that the Result is from.
 func (q *Query) Layout() *rowset.Layout { return &q.plan.table.declared.Layout }
 
-// Report emits the query's hit, miss or bypass, and then its fill.
-func (q *Query) Report(ctx context.Context, m *monitor.Monitor) {
+// Report emits the query's hit, miss or bypass, and then its fill. It returns how long the query took.
+func (q *Query) Report(ctx context.Context, m *monitor.Monitor) time.Duration {
 	tally, e := q.subject()
 	e.Duration = clock.Since(q.Began)
 	switch out := &q.Outcome; out.State {
@@ -139,6 +139,7 @@ func (q *Query) Report(ctx context.Context, m *monitor.Monitor) {
 	}
 	m.Emit(ctx, tally, e)
 	q.ReportFill(ctx, m)
+	return e.Duration
 }
 
 // ReportFill emits the query's fill, if it made one.
