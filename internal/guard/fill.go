@@ -30,8 +30,13 @@ const (
 // began would still hold the fence, or else have deleted the sentinel.
 var sentinels = NewIndex("sentinel").AllValues()
 
+// lateTime is how long the sentinels can be trusted. A writer that dies after its
+// commit deletes none, so the reader must look before that writer's fence has lapsed.
+const lateTime = FenceTime / 2
+
 // filling is what Prepare leaves for Fill.
 type filling struct {
+	began    time.Time
 	tokenTTL time.Duration
 	// prepared finds the guards whose tokens were taken before the query.
 	prepared map[Guard]int32
@@ -55,6 +60,7 @@ func (b *Batch) Prepare(ctx context.Context, slots []int, kind Members, tokenTTL
 		guards = append(guards, int32(len(b.guards)-1))
 	}
 	f := &b.filling
+	f.began = time.Now()
 	f.tokenTTL = tokenTTL
 	ops := b.takingOps(guards)
 	if kind == AnyKeys {
@@ -217,9 +223,10 @@ func (b *Batch) takeLate(ctx context.Context, guards []int32) error {
 	}
 	b.noteTaken(guards, ops)
 	after := ops[len(ops)-shards:]
+	isTooLate := time.Since(b.filling.began) > lateTime
 	for _, guard := range guards {
 		shard := b.guards[guard].shard
-		if !after[shard].Found || after[shard].Value != before[shard].Value {
+		if isTooLate || !after[shard].Found || after[shard].Value != before[shard].Value {
 			b.token(guard).Found = false
 		}
 	}

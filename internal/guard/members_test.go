@@ -3,6 +3,7 @@ package guard
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -136,6 +137,20 @@ func TestAListIsNotSealedWhileItsMemberIsFenced(t *testing.T) {
 	u.commit("new") // and dies
 	fill()
 	require.False(t, tb.list().Slots[0].Hit)
+}
+
+// A writer that dies deletes no sentinel, and its fence can lapse during a slow query.
+func TestAListIsNotSealedAfterAQueryThatOutlastsAFence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tb := newTable(t)
+		fill := tb.queryList()
+		tb.hold(false).commit("new") // and dies
+		time.Sleep(FenceTime + time.Second)
+		fill()
+		require.False(t, tb.list().Slots[0].Hit)
+		tb.queryList()()
+		require.Equal(t, "new", tb.list().Slots[0].Body)
+	})
 }
 
 // With the fence lost, the sentinel must go before the token does.
