@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql/driver"
 	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/control"
@@ -106,7 +108,7 @@ func (w *write) givenValues(ctx context.Context, index Index, operands []sqltext
 	for i, operand := range operands {
 		c := index.Columns[i%len(index.Columns)]
 		value, ok := catalog.DriverValue(operand.Value(w.Call.Args))
-		if c.Distinguishes() && (!ok || !operand.IsValue() || w.generates(c, operand)) {
+		if c.Distinguishes() && (!ok || !operand.IsValue() || w.generates(c, operand) || w.mayCut(value)) {
 			return nil
 		}
 		tuples[i] = value
@@ -116,6 +118,19 @@ func (w *write) givenValues(ctx context.Context, index Index, operands []sqltext
 		return nil
 	}
 	return &Values{Guards: guards, Saved: tuples}
+}
+
+// mayCut reports whether a value may be stored without its end. Even in strict mode MySQL drops
+// white space that does not fit, and only plain spaces make no difference to a guard.
+func (w *write) mayCut(value driver.Value) bool {
+	if w.Session.Dialect.Server != sqltext.MySQL {
+		return false
+	}
+	text, _ := value.(string)
+	if bytes, ok := value.([]byte); ok {
+		text = string(bytes)
+	}
+	return strings.TrimRightFunc(text, unicode.IsSpace) != strings.TrimRight(text, " ")
 }
 
 // pinned returns the values to which a write's WHERE clause confines the index, if it does.
