@@ -51,6 +51,9 @@ func (p *pool) runStated(
 	safeAt, err := d.Invalidator.Around(ctx, invalidate.Commit{
 		Changes: changes, Conn: p.held(), MayLinger: true, Refill: through.Refill(),
 		Run: func() (_ invalidate.Outcome, err error) {
+			if ctx.Err() != nil {
+				return invalidate.Definite, ctx.Err() // nothing has been sent
+			}
 			reply, err = s.runThrough(ctx, p.base, through, func() bool { return true })
 			return sc.outcomeOf(ctx, p.held(), err, invalidate.MayArrive), err
 		},
