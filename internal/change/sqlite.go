@@ -3,7 +3,6 @@ package change
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -16,8 +15,7 @@ type sqlite struct{}
 // countsRows is false where mattn's driver gives the count of another statement: it does
 // not run RETURNING to its end, and takes a comment after the semicolon for the last statement.
 func (sqlite) countsRows(statement *sqltext.Write) bool {
-	_, next, _ := strings.Cut(statement.Tail, ";")
-	return !statement.Returning && strings.TrimSpace(next) == ""
+	return !statement.Returning && !statement.GoesOn()
 }
 
 func (sqlite) selector(w *write, c *catalog.Column, _ string) string {
@@ -26,7 +24,7 @@ func (sqlite) selector(w *write, c *catalog.Column, _ string) string {
 
 func (s sqlite) follow(ctx context.Context, w *write) (Reply, *sighting, error) {
 	// Drivers differ in what they make of rows that nobody asked for.
-	if !w.CanReturn || w.sql.Limited || w.sql.Returning && !w.Call.Query {
+	if !w.CanReturn || w.sql.Limited || w.sql.Returning && !w.Call.Query || w.Call.Query && w.sql.GoesOn() {
 		return w.giveUp(ctx)
 	}
 	before, complete, err := s.readFirst(ctx, w)

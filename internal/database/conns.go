@@ -8,7 +8,6 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
@@ -28,6 +27,7 @@ type Conns struct {
 	closed atomic.Bool
 	// reliedOnUntil is set while the application seems to count on getting the same connection each time.
 	reliedOnUntil atomic.Int64
+	aside         atomic.Pointer[aside]
 	// primed is set from a statement such as SET TRANSACTION until the one that it is meant for.
 	primed atomic.Bool
 	// hidesIsolation is set once SET TRANSACTION has been seen outside a transaction.
@@ -51,6 +51,9 @@ func TakeConn(ctx context.Context, pool gorm.ConnPool) (conn gorm.ConnPool, rele
 
 // With runs housekeeping on a connection from the pool.
 func (c *Conns) With(ctx context.Context, use func(gorm.ConnPool) error) error {
+	if a := c.aside.Load(); a != nil {
+		return c.withAside(ctx, a, use)
+	}
 	c.wanted.Add(1)
 	defer c.wanted.Add(-1)
 	conn, release, err := TakeConn(ctx, c.Pool)
@@ -93,13 +96,13 @@ func (c *Conns) place(caller Caller) tasks.Place {
 		return tasks.Nowhere
 	}
 	stats := c.db.Stats()
-	if !caller.holdsConn && stats.InUse > int(c.wanted.Load()) {
+	if !caller.holdsConn && !c.isSequential(&stats) {
 		c.reliedOnUntil.Store(0) // a program that runs statements side by side cannot count on it
 	}
-	until := clock.Instant(c.reliedOnUntil.Load())
-	takesTurns := c.alwaysTakesTurns() || until != 0 && clock.Now() < until
+	hasOnlyOne := stats.MaxOpenConnections == 1
+	takesTurns := c.alwaysTakesTurns() || c.isReliedOn() && c.aside.Load() == nil && !hasOnlyOne
 	switch {
-	case !takesTurns && stats.MaxOpenConnections != 1:
+	case !takesTurns && !hasOnlyOne:
 		return tasks.Background
 	case caller.holdsConn:
 		return tasks.Nowhere
@@ -107,14 +110,6 @@ func (c *Conns) place(caller Caller) tasks.Place {
 		return tasks.Here
 	}
 	return tasks.Briefly // or it could come between any two statements
-}
-
-// relyOn notes that a statement leaves state on a pooled connection.
-func (c *Conns) relyOn(d time.Duration) {
-	until := int64(clock.Now().Add(d))
-	if last := c.reliedOnUntil.Load(); last == 0 || last < until {
-		c.reliedOnUntil.Store(until)
-	}
 }
 
 func (c *Conns) alwaysTakesTurns() bool { return c.server == sqltext.SQLite || c.closed.Load() }

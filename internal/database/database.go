@@ -180,6 +180,7 @@ func (d *Database) start(ctx context.Context, conn gorm.ConnPool) error {
 // close leaves the control table. Writes are still followed afterwards, and keep house for themselves.
 func (d *Database) close(ctx context.Context) error {
 	d.Conns.closed.Store(true)
+	defer d.Conns.dropAside(d.Conns.aside.Load())
 	d.Invalidator.Strict.Store(false) // the store may be closed next
 	idle := func() bool { return d.Conns.Writers.Load() == 0 && !d.Invalidator.InDoubt() }
 	if d.table == nil || !idle() || d.Catalogs.Latest().ReadOnly {

@@ -112,18 +112,25 @@ func (d *Database) RefreshCatalog(ctx context.Context, caller Caller) {
 func (d *Database) KeepConnection(ctx context.Context, verdict *sqltext.Statement) {
 	// Settings are made for the statements that follow. A lock is kept for a whole job.
 	const settingTime, lockTime = time.Minute, time.Hour
+	// The connection that is set aside must not be one that the program already counts on.
+	isFirst := !d.Conns.isReliedOn() && !verdict.Diagnoses
 	if verdict.TakesLock {
 		d.Conns.relyOn(lockTime)
 	} else {
 		d.Conns.relyOn(settingTime)
 	}
-	d.awaitRounds(ctx, Writer)
+	if d.Conns.aside.Load() == nil {
+		d.awaitRounds(ctx, Writer)
+	}
+	if isFirst {
+		d.Conns.setAside(ctx)
+	}
 }
 
 // BeforeRawInsert is called before a statement that the next may ask about, as with lastval. A program that
 // runs one statement at a time has always had one connection, so housekeeping must have given that back.
 func (d *Database) BeforeRawInsert(ctx context.Context) {
-	if wanted := d.Conns.wanted.Load(); d.Conns.db.Stats().InUse <= int(wanted) {
+	if stats := d.Conns.db.Stats(); d.Conns.isSequential(&stats) && d.Conns.aside.Load() == nil {
 		d.awaitRounds(ctx, Reader)
 	}
 }

@@ -78,3 +78,9 @@ func TestOnlyFailuresOfTheWholeStoreGetItSkipped(t *testing.T) {
 		require.Equal(t, c.skipped, errors.Is(err, guard.ErrSkipped), name)
 	}
 }
+
+// Readers of one build depend on these, and writers of the next must hold them.
+func TestTheGuardsOfRowsKeepTheirIDs(t *testing.T) {
+	rows := guard.NewIndex(`rows ["id"]`)
+	require.Equal(t, "df0db42a71161963 1da901fcbf8621b8", fmt.Sprintf("%x %x", rows.Value([]byte("7")).ID(), rows.NewKeys().ID()))
+}

@@ -1,5 +1,7 @@
 package sqltext
 
+import "strings"
+
 // Write is an INSERT, UPDATE or DELETE of one table, simple enough to learn
 // which rows it changes.
 type Write struct {
@@ -34,6 +36,12 @@ type Write struct {
 	Returning bool
 	// Body is the text up to its last token, and Tail any comment or semicolon after it.
 	Body, Tail string
+}
+
+// GoesOn reports whether anything follows the write's semicolon, which some drivers take for another statement.
+func (w *Write) GoesOn() bool {
+	_, next, _ := strings.Cut(w.Tail, ";")
+	return strings.TrimSpace(next) != ""
 }
 
 var writeClauses = []string{"from", "using", "where", "order", "limit", "returning"}

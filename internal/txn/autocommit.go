@@ -51,10 +51,13 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 }
 
 // fitsTransaction reports whether a statement behaves the same in a transaction of its own.
-// A COMMIT would clear the warnings that are the only report of MySQL's INSERT IGNORE.
 func fitsTransaction(verdict *sqltext.Statement) bool {
-	return verdict.Atomic && !verdict.DDL && !verdict.Session && !verdict.Primes &&
-		(verdict.Write == nil || !verdict.Write.Ignore)
+	// A COMMIT would clear the warnings that are the only report of MySQL's INSERT IGNORE.
+	// And it would fail where mattn's driver has left rows unread to get at what follows them.
+	if write := verdict.Write; write != nil && (write.Ignore || write.Returning && write.GoesOn()) {
+		return false
+	}
+	return verdict.Atomic && !verdict.DDL && !verdict.Session && !verdict.Primes
 }
 
 // held returns the connection that the caller holds, or nil.

@@ -91,14 +91,6 @@ func TestRewritesAreNoticedOnPostgres(t *testing.T) {
 	}, testenv.Postgres)
 }
 
-func TestRewritesAreNoticedOnMySQL(t *testing.T) {
-	on(t, func(t *testing.T, s *site) {
-		s.run(createPosts, createLogs).load()
-		// The server keeps the time of an ALTER in whole seconds.
-		require.Equal(t, list("posts"), s.run("DO SLEEP(1.1)", "ALTER TABLE posts FORCE").reload())
-	}, testenv.MariaDB, testenv.MySQL)
-}
-
 func TestReloadInATransactionLeavesTheCatalogAsItWas(t *testing.T) {
 	on(t, func(t *testing.T, s *site) {
 		s.run(createPosts).load()

@@ -39,8 +39,10 @@ func TestBuildsInvalidateEachOtherWithoutRevoking(t *testing.T) {
 			for _, writer := range []*process{old, next, bare} {
 				next.Warm(apptest.First[LabelledItem](1))
 				writer.bump(1)
-				old.Miss(shelf(0), item(1))
-				next.Miss(labelled, apptest.First[LabelledItem](1))
+				old.Miss(shelf(0))
+				old.Warm(item(1))
+				next.Miss(labelled)
+				next.Warm(apptest.First[LabelledItem](1))
 			}
 			require.Equal(s, before, old.row())
 		})

@@ -45,7 +45,14 @@ func TestGuardKeysAndControlRowsKeepTheirForm(t *testing.T) {
 			a.Must(a.Plain.Exec("CREATE TABLE tags (id BIGINT PRIMARY KEY, " +
 				"name " + want.text + ", zone BIGINT, area " + want.text + ")"))
 			a.Use(kasket.Config{Store: shared, Namespace: "shop"}, &Tag{})
-			a.Warm(apptest.First[Tag](7))
+			a.Warm(apptest.First[Tag](7), apptest.First[Tag]("name = ?", "x"))
+			var lines string
+			a.Must(a.Plain.Raw("SELECT indexes FROM kasket_control WHERE name = 'tags'").Scan(&lines))
+			require.Equal(t, `rows ["id"]`+"\n"+`late list ["name"]`, lines)
+			// These are the lines of values, which every release knows.
+			const valueLines = `["area","zone"]` + "\n" + `["id"]` + "\n" + `["name"]`
+			a.Must(a.Plain.Exec("UPDATE kasket_control SET rev = rev + 1, indexes = ? WHERE name = 'tags'", valueLines))
+			(&process{App: a}).status() // polls
 
 			name := a.Plain.Migrator().CurrentDatabase()
 			if database.Kind == testenv.SQLite {
@@ -78,7 +85,7 @@ func TestGuardKeysAndControlRowsKeepTheirForm(t *testing.T) {
 			require.Regexp(t, "^process [A-Z2-7]{26}$", rows[0].Owner)
 			require.Equal(t, "tags", rows[1].Name)
 			require.Equal(t, string(guard.NewSpace("shop", name, ""))+" "+id, rows[1].Owner)
-			require.Equal(t, `["area","zone"]`+"\n"+`["id"]`+"\n"+`["name"]`, rows[1].Indexes)
+			require.Equal(t, valueLines, rows[1].Indexes)
 			require.Zero(t, rows[1].Epoch%2)
 			require.False(t, rows[0].Paused)
 		})

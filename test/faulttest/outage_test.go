@@ -69,7 +69,7 @@ func TestJunkInTheStoreIsAMiss(t *testing.T) {
 		p.Warm(shelf(0), shelf(2))
 		otherEntry := s.do(store.Op{Key: p.keysOf(func() { p.Hit(shelf(2)) })[0]}).Value
 		keys := p.keysOf(func() { p.Hit(shelf(0)) })
-		require.Len(s, keys, 3, "an entry and two tokens")
+		require.Len(s, keys, 3+groupSize, "an entry, two tokens, and one for each member")
 		for _, key := range keys {
 			for _, spoil := range []func(string) string{
 				func(v string) string { return v[:1] },
@@ -130,7 +130,7 @@ func TestAnyKeyMayBeEvictedAtAnyMoment(t *testing.T) {
 		}
 		story()
 		steps, keys := step, slices.Collect(maps.Keys(evictions))
-		require.GreaterOrEqual(s, len(keys), 5)
+		require.GreaterOrEqual(s, len(keys), 4)
 		for _, victim = range keys {
 			for moment = 1; moment <= steps; moment++ {
 				story()

@@ -21,7 +21,7 @@ func TestAWriterHonoursAClaimMadeDuringItsCommit(t *testing.T) {
 		require.NoError(s, old.Cache.Close())
 		p := s.join()
 		w := p.startBump(1)
-		p.Warm(shelf(0))
+		p.Same(shelf(0))
 		w.finish()
 		p.Miss(shelf(0))
 	})

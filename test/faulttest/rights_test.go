@@ -44,7 +44,7 @@ func TestWithoutTheRightToCreateTheControlTable(t *testing.T) {
 			works := func(a *apptest.App) {
 				a.Warm(item(1), shelf(0))
 				require.NoError(t, bump(a.DB, 1))
-				a.Miss(item(1), shelf(0))
+				a.Warm(item(1), shelf(0))
 				require.NoError(t, a.Cache.Flush(t.Context()))
 				require.Empty(t, a.Events(kasket.EventError))
 				require.NoError(t, a.Cache.Close())

@@ -79,7 +79,7 @@ func (s *scene) joinPrivately() *process {
 // pair returns a reader that has the given reads cached, and a writer that knows its claim.
 func (s *scene) pair(warm ...apptest.Read) (reader, writer *process) {
 	reader = s.join()
-	reader.Warm(append(warm, item(itemCount))...)
+	reader.Warm(append(warm, item(itemCount), shelf(shelfOf(itemCount, 0)))...)
 	return reader, s.join()
 }
 

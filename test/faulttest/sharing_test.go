@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
@@ -28,7 +27,8 @@ func TestDatabasesThatShareAStoreKeepApart(t *testing.T) {
 			other.Miss(item(1), shelf(0))
 			other.bump(1)
 			one.Hit(item(1), shelf(0))
-			other.Miss(item(1), shelf(0))
+			other.Miss(shelf(0))
+			other.Warm(item(1))
 		})
 	})
 }
@@ -77,11 +77,11 @@ func TestReplicasWithInProcessStoresAreRightAndSaySoOnce(t *testing.T) {
 			one.Warm(item(1))
 			require.NotContains(s, log.String(), "shared Config.Store")
 			other := s.joinPrivately()
+			s.settle(item(1), one, other)
 			for _, writer := range []*process{one, other} {
-				s.settleWithin(11*time.Minute, item(1), one, other)
 				writer.bump(1)
+				s.elapse(settleTime/2, item(1), one, other)
 			}
-			s.elapse(2*settleTime, item(1), one, other)
 			require.Equal(s, 1, strings.Count(log.String(), "shared Config.Store"))
 		})
 	})

@@ -20,7 +20,7 @@ import (
 func TestAWriterHoldsTheFenceAndThenDeletesTheTokenBeforeCommit(t *testing.T) {
 	play(t, func(s *scene) {
 		reader, writer := s.pair()
-		const steps = 4 // two for the item and two for its shelf
+		const steps = 5 // the hold, and four for write-through
 		for step := 1; step <= steps+1; step++ {
 			reader.Warm(item(1), shelf(0))
 			gate, _ := writer.stopAtStep(step)
@@ -32,8 +32,9 @@ func TestAWriterHoldsTheFenceAndThenDeletesTheTokenBeforeCommit(t *testing.T) {
 			reader.Same(item(1))
 			reader.Same(shelf(0))
 			w.finish()
+			writer.Warm(item(2)) // from now on it writes through
 		}
-		reader.Miss(item(1), shelf(0))
+		reader.Warm(item(1), shelf(0))
 	})
 }
 
@@ -97,7 +98,7 @@ func TestAWriterLeavesTheFenceAfterAnAmbiguousCommit(t *testing.T) {
 	database, shared := testenv.NewDatabase(t, testenv.MariaDB), apptest.NewStore(t)
 	seed(t, database)
 	reader := &process{App: apptest.Open(t, database, nil).Use(kasket.Config{Store: shared}, byShelf())}
-	reader.Warm(item(1))
+	await(t, "the item hits", func() bool { return reader.hits(item(1)) })
 
 	network := testenv.NewProxy(t, database.Addr())
 	impatient := database.Via(network.Addr)
