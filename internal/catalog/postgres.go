@@ -16,8 +16,6 @@ type postgres struct{}
 
 var postgresTraits = traits{
 	errorsAbort: true,
-	transactionsQuery: `SELECT concat(pid, ' ', xact_start, ' ', backend_xid) FROM pg_stat_activity
-		WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_xid IS NOT NULL`,
 	searchPath:  true,
 	longestName: 63,
 	booleans:    true,

@@ -36,6 +36,8 @@ type server interface {
 	describeQuery(chosen selection) query
 	// readFunctions calls add for the user's functions, and for what calls them indirectly.
 	readFunctions(ctx context.Context, q Querier, add func(*function)) error
+	// openTransactions is [OpenTransactions].
+	openTransactions(ctx context.Context, q Querier) ([]string, error)
 	// readRights returns nil if nothing is known to be hidden from the user.
 	readRights(ctx context.Context, q Querier) rights
 }
@@ -55,9 +57,9 @@ type traits struct {
 	caselessColumns bool
 	// slowSurvey is set if stamping a table costs about as much as describing it.
 	slowSurvey bool
-	// namesQuery gives the rows that readNames reads, connectionsQuery the ids of live connections, and
-	// transactionsQuery those of transactions that have written. Each is empty where there is nothing to ask.
-	namesQuery, connectionsQuery, transactionsQuery string
+	// namesQuery gives the rows that readNames reads, and connectionsQuery the ids of
+	// live connections. Each is empty where there is nothing to ask.
+	namesQuery, connectionsQuery string
 
 	// inProcess is set if no statement can go on after its call has returned.
 	inProcess bool

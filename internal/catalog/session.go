@@ -114,18 +114,10 @@ func LiveConnections(ctx context.Context, q Querier, server sqltext.Server, ids 
 	return slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !live[id] }), nil
 }
 
-// OpenTransactions names the transactions that have written and not ended. MySQL
-// cannot tell: its list is not refreshed for as long as anybody keeps reading it.
-func OpenTransactions(ctx context.Context, q Querier, server sqltext.Server) (ids []string, err error) {
-	switch t := servers[server].traits(); {
-	case t.inProcess:
-		return nil, nil
-	case t.transactionsQuery == "":
-		return nil, errors.ErrUnsupported
-	default:
-		err = query{text: t.transactionsQuery}.read(ctx, q, func(row []string) { ids = append(ids, row[0]) })
-		return ids, err
-	}
+// OpenTransactions names the database's transactions that have written and not ended.
+// q must be a transaction, which the caller then rolls back.
+func OpenTransactions(ctx context.Context, q Querier, server sqltext.Server) ([]string, error) {
+	return servers[server].openTransactions(ctx, q)
 }
 
 // Schemas returns the schemas of Path, in order.

@@ -102,5 +102,13 @@ func (d *Database) Tend(row string) { d.claims.tend(row) }
 
 // OpenTransactions implements [invalidate.Database].
 func (d *Database) OpenTransactions(ctx context.Context) ([]string, error) {
-	return catalog.OpenTransactions(ctx, d.Conns.Pool, d.config.Server)
+	if d.config.Server == sqltext.SQLite {
+		return nil, nil // a transaction would only take its lock
+	}
+	tx, err := d.Conns.db.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = tx.Rollback() }()
+	return catalog.OpenTransactions(ctx, tx, d.config.Server)
 }

@@ -44,7 +44,9 @@ type table struct {
 // choice is a statement's plan under one catalog. It does not keep an outdated catalog in memory.
 type choice struct {
 	catalog weak.Pointer[catalog.Catalog]
-	plan    *plan
+	// declarations is their version, which grows when a model is first met.
+	declarations int64
+	plan         *plan
 }
 
 type tableKey struct {
@@ -58,8 +60,9 @@ type planKey struct {
 }
 
 type choiceKey struct {
-	statement *Statement
-	catalog   weak.Pointer[catalog.Catalog]
+	statement    *Statement
+	catalog      weak.Pointer[catalog.Catalog]
+	declarations int64
 }
 
 func newPlanner() planner {
@@ -80,14 +83,14 @@ func newPlanner() planner {
 
 // planOf returns how a statement is served under a catalog.
 func (r *Reader) planOf(ctx context.Context, s *Statement, cat *catalog.Catalog) *plan {
-	last := s.last.Load()
-	if last != nil && last.catalog.Value() == cat {
+	last, declarations := s.last.Load(), r.config.Declarations.Version()
+	if last != nil && last.declarations == declarations && last.catalog.Value() == cat {
 		return last.plan
 	}
-	key := choiceKey{s, weak.Make(cat)}
+	key := choiceKey{s, weak.Make(cat), declarations}
 	chosen, known := r.planner.choices.GetIfPresent(key)
 	if !known {
-		chosen = &choice{catalog: key.catalog, plan: r.choose(ctx, s, cat, last)}
+		chosen = &choice{catalog: key.catalog, declarations: declarations, plan: r.choose(ctx, s, cat, last)}
 		if why := chosen.plan.bypass; why != nil && !why.Lasts() {
 			return chosen.plan
 		}

@@ -84,7 +84,7 @@ func TestJunkInTheStoreIsAMiss(t *testing.T) {
 				s.do(store.Op{Kind: store.Set, Key: key, Value: spoil(s.do(store.Op{Key: key}).Value), TTL: time.Hour})
 				require.False(s, p.hits(shelf(0)))
 				p.bump(1)
-				require.NoError(s, p.Cache.Invalidate(p.DB.Model(&Item{})))
+				s.do(store.Op{Kind: store.Delete, Key: key})
 				p.Miss(shelf(0))
 			}
 		}
