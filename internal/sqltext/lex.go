@@ -199,10 +199,14 @@ func isNamePart(c byte) bool {
 
 // Lower folds ASCII letters only, as servers do with bare names.
 func Lower(name string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r | 0x20
+	if !strings.ContainsFunc(name, func(r rune) bool { return 'A' <= r && r <= 'Z' }) {
+		return name
+	}
+	lower := []byte(name) // strings.Map would change bytes that are not UTF-8
+	for i, b := range lower {
+		if 'A' <= b && b <= 'Z' {
+			lower[i] = b | 0x20
 		}
-		return r
-	}, name)
+	}
+	return string(lower)
 }
