@@ -21,11 +21,11 @@
 //
 // # Declaring
 //
-// Tags, [Model] and [Table] declare indexes; the primary key always is one. A
-// query on one table is cached if it fixes every column of an index by = or IN,
-// whatever else it adds. Reads in a transaction, with a lock or with a join go
-// to the database. A [Declaration] can also limit the cached columns, set a TTL,
-// keep a table in each process, or load all of it ahead.
+// List the models, or pass [AllTables]. A query on one table is cached if it fixes
+// every column of an index by = or IN, whatever else it adds. Primary keys, database
+// indexes and foreign keys count; tags, [Model] and [Table] add others. Reads in a
+// transaction, with a lock or with a join go to the database. A [Declaration] can also
+// limit the cached columns, set a TTL, keep a table in each process, or load it ahead.
 //
 // A model with the method
 //
@@ -37,19 +37,19 @@
 // # Queries and computed values
 //
 // [Bypass], [Refresh] and [ExpiresIn] are clauses for one query. [Fetch] caches
-// any value until a row that went into it changes.
+// any value until a row that went into it changes. A [Finder] is the fastest read.
 //
 // # Several processes
 //
 // Processes agree through one small table, kasket_control, which db.Use creates.
-// Any [Config.Store] is then right, and a shared one gives the most hits: see
+// They need a shared [Config.Store] to cache the tables that they write: see
 // the packages under store. Every process that writes to the database must have
 // the plugin, even if it declares nothing.
 //
 // # Writes outside GORM
 //
-// [Cache.Dirty] keeps the promise for one. [Cache.Invalidate] and [Cache.Flush]
-// expire rows afterwards, and [Cache.Pause] stops all caching for a while.
+// They are seen within the TTL, or 2 seconds with [Config.Follow]. [Cache.Dirty] keeps
+// the promise for one. [Cache.Invalidate] and [Cache.Flush] expire rows afterwards.
 //
 // # Seeing it work
 //

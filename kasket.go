@@ -34,8 +34,8 @@ const (
 	defaultTimeout           = 250 * time.Millisecond
 )
 
-// Config configures a [Cache]. The zero value suits a single process. It is
-// safe for several too, but they need a shared Store to gain much.
+// Config configures a [Cache]. The zero value suits a single process. It is safe
+// for several too, but without a shared Store they cache only what is hardly written.
 type Config struct {
 	// Store holds the cached rows. The default is 256 MiB in this process. With
 	// several processes a shared store caches far more; they take about 10
@@ -64,7 +64,8 @@ type Config struct {
 	// index. The default is 100.
 	MaxCollectionSize int
 
-	// WriteThrough reads saved rows back into the cache before the write returns.
+	// WriteThrough reads saved rows back into the cache before the write returns, at the
+	// cost of queries. Without it only PostgreSQL's updates by key store their row, at none.
 	WriteThrough bool
 
 	// Timeout bounds one call of the store. The default is 250 ms. A caller with
@@ -82,7 +83,7 @@ type Config struct {
 	// SearchPath is for PostgreSQL pools whose connections get their search path
 	// from the context, as with pgx's OptionResetSession. It returns the path that
 	// the hook sets for ctx, or "" if the hook leaves or restores the default one.
-	// Without it, tables that may differ between callers are not cached.
+	// Without it, nothing that may differ between callers is cached.
 	SearchPath func(ctx context.Context) string
 
 	// VerifyRate is the share of hits, from 0 to 1, that are compared with the

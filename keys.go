@@ -13,7 +13,7 @@ import (
 )
 
 // version is a variable so that a test can link another.
-var version = "0.1.0"
+var version = "0.2.0"
 
 // entryFormat changes with the form of an entry, for builds between two versions.
 const entryFormat = "3"
