@@ -50,6 +50,7 @@ func TestSoak(t *testing.T) {
 }
 
 func (f *fleet) atFullSpeed() *fleet {
+	f.usual.Counts = true
 	f.usual.Readers = 32
 	f.usual.ReadPause = 0
 	f.usual.WritePause = 100 * time.Millisecond

@@ -81,6 +81,9 @@ func (w *Worker) writeAny() {
 	if w.Isolation != sql.LevelDefault || rand.N(2) == 0 {
 		advance = func(id int64) (int64, error) { return w.advanceLocking(id, func() error { return nil }) }
 	}
+	if w.Counts && rand.N(2) == 0 {
+		advance = w.advanceCounter
+	}
 	err := w.write(1+rand.Int64N(itemCount), advance)
 	if err != nil && !w.DatabaseMayFail && !errors.Is(err, errOvertaken) {
 		w.fail(fmt.Errorf("failed write: %w", err))

@@ -80,6 +80,8 @@ type spec struct {
 	ReadPause, WritePause time.Duration
 	// Threads is GOMAXPROCS, or zero for the default.
 	Threads int
+	// Counts adds writes that raise a counter in one statement, which commits by itself.
+	Counts bool
 	// Record keeps the history.
 	Record bool
 	// DatabaseMayFail tolerates errors, though no stale read.
