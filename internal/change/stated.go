@@ -60,7 +60,9 @@ func (w *write) statedValues(ctx context.Context, index Index) *Values {
 }
 
 func (w *write) insertedValues(ctx context.Context, index Index) *Values {
-	if len(w.sql.Assigned) > 0 {
+	// Even "ON DUPLICATE KEY UPDATE id = id", which assigns nothing, sets off the update triggers.
+	mayRewrite := w.sql.OnConflict && w.Session.Dialect.Server == sqltext.MySQL && w.Table.Rewrites
+	if len(w.sql.Assigned) > 0 || mayRewrite {
 		return nil // an upsert may change any row that it meets
 	}
 	var operands []sqltext.Operand

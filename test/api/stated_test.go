@@ -86,6 +86,16 @@ func TestMySQLMayBeLaxForOneTransactionOrStatement(t *testing.T) {
 	}, testenv.MariaDB, testenv.MySQL)
 }
 
+func TestAnInsertThatMeetsARowSetsOffItsUpdateTrigger(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := withCodes(t, d, "CREATE TABLE codes (id bigint AUTO_INCREMENT PRIMARY KEY, code varchar(2) UNIQUE, n int)",
+			"INSERT INTO codes VALUES (1, 'a', 1)",
+			"CREATE TRIGGER met BEFORE UPDATE ON codes FOR EACH ROW SET NEW.n = OLD.n + 1")
+		follows(a, func() { run(a, "INSERT INTO codes (code) VALUES ('a') ON DUPLICATE KEY UPDATE id = id") },
+			codesWhere("id = 1"))
+	}, testenv.MariaDB, testenv.MySQL)
+}
+
 func TestSQLiteReplacesRowsAndNulls(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := withCodes(t, d, "CREATE TABLE codes (id integer PRIMARY KEY, code text UNIQUE ON CONFLICT REPLACE, "+
