@@ -3,7 +3,7 @@ GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v
 BENCH ?= .
 
 # "./..." stops at the edge of a module, so each module of go.work is named.
-PACKAGES = ./... ./cmd/kasket/... ./examples/... ./kasketprom/... ./test/...
+PACKAGES = ./... ./cmd/kasket/... ./examples/... ./follow/mysqlfollow/... ./follow/pgfollow/... ./kasketprom/... ./test/...
 # Go's test cache cannot see a change in the servers, hence -count=1. Many tests
 # wait on leases, so more run at once than there are cores.
 GO_TEST = go test -count=1 -parallel 16 -timeout 30m
@@ -35,10 +35,10 @@ lint:
 	$(GOLANGCI_LINT) run $(PACKAGES)
 
 bench:
-	scripts/with-servers go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/bench
+	scripts/with-servers go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -p 1 ./test/bench ./test/follow
 
 soak:
-	KASKET_SOAK=1 scripts/with-servers go test -count=1 -run Soak -timeout 60m -v ./test/faulttest
+	KASKET_SOAK=1 scripts/with-servers go test -count=1 -run Soak -timeout 60m -v -p 1 ./test/faulttest ./test/follow
 
 # Run this after the last commit that changes the library, and commit the result.
 pin:

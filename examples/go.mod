@@ -71,3 +71,7 @@ replace github.com/kasket-go/kasket => ../
 replace github.com/kasket-go/kasket/kasketprom => ../kasketprom
 
 replace github.com/kasket-go/kasket/test => ../test
+
+replace github.com/kasket-go/kasket/follow/mysqlfollow => ../follow/mysqlfollow
+
+replace github.com/kasket-go/kasket/follow/pgfollow => ../follow/pgfollow

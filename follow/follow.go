@@ -30,6 +30,8 @@ type Stream interface {
 	User(ctx context.Context) (string, error)
 	// Setup returns the SQL that prepares the database for following the tables.
 	Setup(ctx context.Context, tables []Table) (string, error)
+	// Teardown removes what following has created in the database.
+	Teardown(ctx context.Context) error
 	// Check fails, with the SQL to run, if a setting or a right is missing.
 	Check(ctx context.Context) error
 

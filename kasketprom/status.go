@@ -16,6 +16,7 @@ const statusTimeout = 2 * time.Second
 type statusMetrics struct {
 	up, paused, alone, tableState, wholeTableState                  metric
 	nodeUp, nodeBytes, nodeMaxBytes, nodeEvictions, nodeExpirations metric
+	followerLag, followerBehind, followerLeading, tableFollowed     metric
 }
 
 func newStatusMetrics(ds *descriptions) statusMetrics {
@@ -31,6 +32,11 @@ func newStatusMetrics(ds *descriptions) statusMetrics {
 		nodeMaxBytes:    ds.gauge("node_max_bytes", "Memory that a node may use, or 0 if it tells no limit.", "node"),
 		nodeEvictions:   ds.counter("node_evictions", "Number of keys that a node dropped to make room.", "node"),
 		nodeExpirations: ds.counter("node_expirations", "Number of keys that outlived their TTL on a node.", "node"),
+
+		followerLag:     ds.gauge("follower_lag_seconds", "Age of the last moment up to which all changes have expired."),
+		followerBehind:  ds.gauge("follower_behind", "Whether nothing is cached for want of a follower that keeps up."),
+		followerLeading: ds.gauge("follower_leading", "Whether this process reads the database's log of changes."),
+		tableFollowed:   ds.gauge("table_followed", "Whether the follower sees all changes of a table.", "table"),
 	}
 }
 
@@ -61,6 +67,11 @@ func (m *statusMetrics) collect(out chan<- prometheus.Metric, cache *kasket.Cach
 	}
 	out <- m.paused.at(flag(status.Paused))
 	out <- m.alone.at(flag(status.Alone))
+	if f := status.Follower; f != nil {
+		out <- m.followerLag.at(f.Lag.Seconds())
+		out <- m.followerBehind.at(flag(f.Behind))
+		out <- m.followerLeading.at(flag(f.Leading))
+	}
 	tables := names{}
 	for _, table := range status.Tables {
 		if tables.has(table.Name) {
@@ -68,6 +79,9 @@ func (m *statusMetrics) collect(out chan<- prometheus.Metric, cache *kasket.Cach
 		}
 		tables.add(table.Name)
 		out <- m.tableState.at(1, table.Name, table.State)
+		if status.Follower != nil {
+			out <- m.tableFollowed.at(flag(table.Followed), table.Name)
+		}
 		if table.Whole != "" {
 			out <- m.wholeTableState.at(1, table.Name, table.Whole)
 		}

@@ -22,6 +22,11 @@ func dispatch(ctx context.Context, opts options, command string, args []string) 
 		act = (*database).pause
 	case "resume":
 		act = (*database).resume
+	case "follow":
+		act = (*database).endFollowing
+		if opts.setup {
+			act = (*database).setup
+		}
 	case "flush":
 		tables := args
 		act = func(d *database, ctx context.Context) (report, error) { return d.flush(ctx, tables) }
@@ -87,10 +92,12 @@ func (d *database) status(ctx context.Context) (report, error) {
 	if err != nil {
 		return nil, err
 	}
-	status := statusReport{Paused: view.Paused, Tables: []tableStatus{}}
+	status := statusReport{Paused: view.Paused, Follower: followerOf(view), Tables: []tableStatus{}}
 	for name, row := range view.Tables {
 		indexes := append([]string{}, row.DescribeIndexes()...) // JSON has [] for none
-		status.Tables = append(status.Tables, tableStatus{control.DisplayName(name), view.State(name), indexes})
+		t := tableStatus{Name: control.DisplayName(name), State: view.State(name), Indexes: indexes}
+		t.Followed, t.NotFollowed = view.Following.Describe(name)
+		status.Tables = append(status.Tables, t)
 	}
 	slices.SortFunc(status.Tables, func(a, b tableStatus) int { return strings.Compare(a.Name, b.Name) })
 	return status, nil

@@ -15,6 +15,8 @@ import (
 // control table, since a lone application would then stop being alone.
 type database struct {
 	pool  *sql.DB
+	url   string
+	table *control.SQL
 	admin control.Admin
 }
 
@@ -27,7 +29,7 @@ func connect(ctx context.Context, url string) (_ *database, err error) {
 	if err != nil {
 		return nil, err
 	}
-	d := new(database)
+	d := &database{url: url}
 	if d.pool, err = openers[server](url); err != nil {
 		return nil, err
 	}
@@ -50,6 +52,7 @@ func connect(ctx context.Context, url string) (_ *database, err error) {
 	if table == nil {
 		return nil, errNoControlTable
 	}
+	d.table = table
 	d.admin = control.Admin{Conn: d.pool, Catalog: cat, Table: table, Names: control.NewNames("", "", table.Schema)}
 	return d, nil
 }

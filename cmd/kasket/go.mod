@@ -38,6 +38,8 @@ require (
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
 	github.com/kasket-go/kasket v0.0.0-20270102131229-55e4542c5c66
+	github.com/kasket-go/kasket/follow/mysqlfollow v0.0.0-20270102131229-55e4542c5c66
+	github.com/kasket-go/kasket/follow/pgfollow v0.0.0-20270102131229-55e4542c5c66
 	github.com/kasket-go/kasket/test v0.0.0-20270102131229-55e4542c5c66
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect

@@ -1,5 +1,5 @@
-// Kasket inspects, flushes and pauses the cache of running applications. It
-// needs only their database: see kasket --help.
+// Kasket inspects, flushes and pauses the cache of running applications, for which it
+// needs only their database. It can also run a follower: see kasket --help.
 package main
 
 import (
@@ -29,6 +29,9 @@ Commands:
                                         application, along with the rest of their table
   pause                                 send all reads to the database until resume
   resume                                start caching again
+  follow                                expire what anyone changes, until interrupted
+  follow --setup                        print the SQL that following needs
+  follow --off                          end following, once no follower is running
   ddl                                   print the SQL that creates the control table
 
 Once flush, invalidate or pause has succeeded, no process serves the old entries.
@@ -39,8 +42,11 @@ Flags:
                         mysql://user:password@host:3306/name      or mariadb://
                         sqlite:path/to/app.db                     or file:
   --dialect NAME      for ddl without a database: postgres, mysql, mariadb or sqlite
+  --store URL         for follow: the applications' store (default $KASKET_STORE_URL):
+                        redis://host:6379   or rediss://, or memcached://host:11211,host:11211
+  --namespace NAME    for follow: the applications' Config.Namespace
   --json              print the result as JSON
-  --timeout DURATION  give up after this long (default 30s)
+  --timeout DURATION  give up after this long, except while following (default 30s)
   -h, --help          print this text
 
 Exit status: 0 for success, 1 for a failure, 2 for a mistake in usage.
@@ -59,6 +65,10 @@ type options struct {
 	database, dialect string
 	json, help        bool
 	timeout           time.Duration
+
+	// These are for follow.
+	store, namespace string
+	setup, off       bool
 }
 
 // report is the result of a command. Its JSON is that of its fields.
@@ -96,6 +106,12 @@ func execute(ctx context.Context, args []string, getenv func(string) string, std
 		return err
 	case len(args) == 0:
 		return misuse("no command was given")
+	case args[0] != "follow" && (opts.setup || opts.off || opts.namespace != ""):
+		return misuse("--setup, --off and --namespace are only for follow")
+	case opts.setup && opts.off:
+		return misuse("--setup and --off exclude each other")
+	case args[0] == "follow" && len(args) == 1 && !opts.setup && !opts.off:
+		return keepFollowing(ctx, opts, stdout)
 	}
 	ctx, cancel := context.WithTimeout(ctx, opts.timeout)
 	defer cancel()
@@ -119,6 +135,10 @@ func parseFlags(args []string, getenv func(string) string) (opts options, rest [
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&opts.database, "database", cmp.Or(getenv("KASKET_DATABASE_URL"), getenv("DATABASE_URL")), "")
 	flags.StringVar(&opts.dialect, "dialect", "", "")
+	flags.StringVar(&opts.store, "store", getenv("KASKET_STORE_URL"), "")
+	flags.StringVar(&opts.namespace, "namespace", "", "")
+	flags.BoolVar(&opts.setup, "setup", false, "")
+	flags.BoolVar(&opts.off, "off", false, "")
 	flags.BoolVar(&opts.json, "json", false, "")
 	flags.DurationVar(&opts.timeout, "timeout", 30*time.Second, "")
 	flags.BoolVarP(&opts.help, "help", "h", false, "")

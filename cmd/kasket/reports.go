@@ -8,20 +8,44 @@ import (
 )
 
 type statusReport struct {
-	Paused bool          `json:"paused"`
-	Tables []tableStatus `json:"tables"`
+	Paused   bool            `json:"paused"`
+	Follower *followerStatus `json:"follower,omitempty"`
+	Tables   []tableStatus   `json:"tables"`
+}
+
+type followerStatus struct {
+	Leader string `json:"leader"`
+	// LagSeconds is zero while the leader is starting.
+	LagSeconds float64 `json:"lagSeconds"`
+	Behind     bool    `json:"behind"`
+}
+
+func (f *followerStatus) text() string {
+	switch {
+	case !f.Behind:
+		return fmt.Sprintf("The follower is %s, with a lag of %.1f s.\n", f.Leader, f.LagSeconds)
+	case f.LagSeconds == 0:
+		return fmt.Sprintf("Nothing is cached until the follower, %s, has started.\n", f.Leader)
+	}
+	return fmt.Sprintf("Nothing is cached, because the follower, %s, is %.1f s behind.\n"+
+		"If there is to be none any more, run \"kasket follow --off\".\n", f.Leader, f.LagSeconds)
 }
 
 type tableStatus struct {
-	Name    string   `json:"name"`
-	State   string   `json:"state"`
-	Indexes []string `json:"indexes"`
+	Name        string   `json:"name"`
+	State       string   `json:"state"`
+	Indexes     []string `json:"indexes"`
+	Followed    bool     `json:"followed,omitempty"`
+	NotFollowed string   `json:"notFollowed,omitempty"`
 }
 
 func (r statusReport) text() string {
 	var out strings.Builder
 	if r.Paused {
 		out.WriteString("Caching is paused. Run \"kasket resume\" to start it again.\n\n")
+	}
+	if r.Follower != nil {
+		out.WriteString(r.Follower.text() + "\n")
 	}
 	if len(r.Tables) == 0 {
 		return out.String() + "No table has been cached yet.\n"
@@ -36,6 +60,11 @@ func (r statusReport) text() string {
 		fmt.Fprintf(columns, "%s\t%s\t%s\n", t.Name, t.State, indexes)
 	}
 	columns.Flush()
+	for _, t := range r.Tables {
+		if t.NotFollowed != "" {
+			fmt.Fprintf(&out, "\n%s is not followed: %s\n", t.Name, t.NotFollowed)
+		}
+	}
 	return out.String()
 }
 
@@ -68,3 +97,17 @@ type ddlReport struct {
 }
 
 func (r ddlReport) text() string { return r.DDL + "\n" }
+
+type setupReport struct {
+	SQL string `json:"sql"`
+}
+
+func (r setupReport) text() string { return r.SQL + "\n" }
+
+type offReport struct {
+	Following bool `json:"following"`
+}
+
+func (offReport) text() string {
+	return "Following is off. Processes without Config.Follow cache again, with their usual TTL.\n"
+}

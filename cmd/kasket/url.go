@@ -66,8 +66,8 @@ func openPostgres(raw string) (*sql.DB, error) {
 	return stdlib.OpenDB(*config), nil
 }
 
-// openMySQL takes the driver's parameters, and socket for the path of a Unix socket.
-func openMySQL(raw string) (*sql.DB, error) {
+// mysqlConfig takes the driver's parameters, and socket for the path of a Unix socket.
+func mysqlConfig(raw string) (*mysql.Config, error) {
 	u, err := parseServerURL(raw)
 	if err != nil {
 		return nil, err
@@ -89,6 +89,14 @@ func openMySQL(raw string) (*sql.DB, error) {
 	}
 	inURL, _ := u.User.Password()
 	config.User, config.Passwd = u.User.Username(), cmp.Or(inURL, password)
+	return config, nil
+}
+
+func openMySQL(raw string) (*sql.DB, error) {
+	config, err := mysqlConfig(raw)
+	if err != nil {
+		return nil, err
+	}
 	config.Logger = new(mysql.NopLogger)
 	connector, err := mysql.NewConnector(config)
 	if err != nil {

@@ -206,5 +206,7 @@ func (t *SQL) CheckRights(ctx context.Context, conn gorm.ConnPool) error {
 	return nil
 }
 
-// Name returns the table's name, as SQL spells it.
-func (t *SQL) Name() string { return t.name }
+// GrantSQL returns the statement that gives a user those rights.
+func (t *SQL) GrantSQL(user string) string {
+	return "GRANT SELECT, INSERT, UPDATE ON " + t.name + " TO " + user + ";"
+}

@@ -2,6 +2,7 @@ package lead
 
 import (
 	"context"
+	"database/sql/driver"
 	"slices"
 
 	"github.com/kasket-go/kasket/follow"
@@ -105,7 +106,29 @@ func (t *term) changeOf(ctx context.Context, table *catalog.Table, rows []follow
 		}
 	}
 	// A follow.Unknown cannot be folded, so an index that needs it expires whole.
-	return change.FromRows(ctx, t.stream.DB(), table, t.database.Indexes(table, nil), values)
+	indexes := t.database.Indexes(table, nil)
+	changed := change.FromRows(ctx, t.stream.DB(), table, indexes, values)
+	for _, row := range rows {
+		for _, image := range [][]driver.Value{row.Old, row.New} {
+			// The last to change a key decides, even if it has only taken the row away.
+			if key := keyOf(table, values.Columns, image); key != nil && row.XID != 0 {
+				changed.Spare(ctx, t.stream.DB(), indexes, key, row.XID)
+			}
+		}
+	}
+	return changed
+}
+
+// keyOf returns the primary key in a row's values, or nil if they lack it.
+func keyOf(table *catalog.Table, columns []*catalog.Column, values []driver.Value) (key []driver.Value) {
+	for _, column := range table.PrimaryKey {
+		at := slices.Index(columns, column)
+		if at < 0 || values == nil {
+			return nil
+		}
+		key = append(key, values[at])
+	}
+	return key
 }
 
 // undescribed stands for a table that is too new for the catalog of this process, but perhaps not for another's.

@@ -94,7 +94,7 @@ func (f *Follower) check(ctx context.Context, stream follow.Stream) error {
 	table := f.Database.ControlTable()
 	if err = table.CheckRights(ctx, stream.DB()); catalog.IsDenied(err) {
 		if user, unknown := stream.User(ctx); unknown == nil {
-			return fmt.Errorf("%w\nRun:\nGRANT SELECT, INSERT, UPDATE ON %s TO %s;", err, table.Name(), user)
+			return fmt.Errorf("%w\nRun:\n%s", err, table.GrantSQL(user))
 		}
 	}
 	return err

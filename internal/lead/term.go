@@ -136,6 +136,7 @@ func (t *term) beatOnce(ctx context.Context) error {
 		return errNotRevoked
 	}
 	t.beat.CaughtUp = now
+	t.follower.failure.Store(nil)
 	return nil
 }
 

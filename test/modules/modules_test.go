@@ -37,8 +37,9 @@ func newApplication(t *testing.T, imports ...string) application {
 	require.NoError(t, os.WriteFile(filepath.Join(string(app), "main.go"), []byte(source), 0o600))
 
 	app.goCommand(t, "mod", "init", "app")
-	app.goCommand(t, "mod", "edit", "-replace", kasket+"="+checkout,
-		"-replace", kasket+"/kasketprom="+filepath.Join(checkout, "kasketprom"))
+	for _, module := range []string{"", "/kasketprom", "/follow/mysqlfollow", "/follow/pgfollow"} {
+		app.goCommand(t, "mod", "edit", "-replace", kasket+module+"="+checkout+module)
+	}
 	app.goCommand(t, "mod", "tidy")
 	return app
 }
@@ -72,6 +73,16 @@ func TestKasketpromRequiresNoDriver(t *testing.T) {
 	modules := newApplication(t, kasket+"/kasketprom").modules(t)
 	require.Contains(t, modules, "github.com/prometheus/client_golang\n")
 	require.NotRegexp(t, databases, modules)
+}
+
+func TestEachFollowerRequiresOnlyItsOwnDatabase(t *testing.T) {
+	modules := newApplication(t, kasket+"/follow/pgfollow").modules(t)
+	require.Contains(t, modules, "github.com/jackc/pgx/v5\n")
+	require.NotRegexp(t, "mysql|"+telemetry, modules)
+
+	modules = newApplication(t, kasket+"/follow/mysqlfollow").modules(t)
+	require.Contains(t, modules, "github.com/go-mysql-org/go-mysql\n")
+	require.NotRegexp(t, "pgx", modules)
 }
 
 func TestTheRootPackageLinksNoDriverOrClient(t *testing.T) {

@@ -149,6 +149,19 @@ func (d Database) Via(addr string) Database {
 	}
 }
 
+// As returns the same database, reached as another user of its server.
+func (d Database) As(user, password string) Database {
+	if d.Kind == Postgres {
+		u := d.url()
+		u.User = url.UserPassword(user, password)
+		return Database{d.Kind, u.String()}
+	}
+	cfg := d.mysqlConfig()
+	cfg.User = user
+	cfg.Passwd = password
+	return Database{d.Kind, cfg.FormatDSN()}
+}
+
 func (d Database) url() *url.URL {
 	u, err := url.Parse(d.DSN)
 	if err != nil || u.Host == "" {
@@ -169,7 +182,13 @@ func (d Database) mysqlConfig() *mysqldriver.Config {
 // test left open would block it.
 func (d Database) drop(name string) error {
 	if d.Kind == Postgres {
-		return d.exec("DROP DATABASE " + name + " WITH (FORCE)")
+		err := d.exec("DROP DATABASE " + name + " WITH (FORCE)")
+		// The slot of a follower outlasts its connection by a moment.
+		for deadline := time.Now().Add(10 * time.Second); err != nil && time.Now().Before(deadline); {
+			time.Sleep(50 * time.Millisecond)
+			err = d.exec("DROP DATABASE " + name + " WITH (FORCE)")
+		}
+		return err
 	}
 	return d.withPool(func(ctx context.Context, pool *sql.DB) error {
 		var sessions sql.NullString

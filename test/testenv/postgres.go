@@ -14,19 +14,19 @@ import (
 
 // StartPostgres starts a private PostgreSQL, for a test to kill and restart.
 // Committed transactions survive both.
-func StartPostgres(t testing.TB) (*Server, Database) {
+func StartPostgres(t testing.TB, extraArgs ...string) (*Server, Database) {
 	t.Helper()
-	return startPostgres(t, "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
+	return startPostgres(t, extraArgs, "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale")
 }
 
 // StartStandby starts a hot standby that follows a server from [StartPostgres].
 func StartStandby(t testing.TB, primary Database) (*Server, Database) {
 	t.Helper()
-	return startPostgres(t, "pg_basebackup", "-d", primary.DSN, "--write-recovery-conf", "--checkpoint=fast")
+	return startPostgres(t, nil, "pg_basebackup", "-d", primary.DSN, "--write-recovery-conf", "--checkpoint=fast")
 }
 
 // startPostgres serves the data directory that one of PostgreSQL's programs makes.
-func startPostgres(t testing.TB, program string, args ...string) (*Server, Database) {
+func startPostgres(t testing.TB, serverArgs []string, program string, args ...string) (*Server, Database) {
 	t.Helper()
 	bin := postgresBin(t)
 	dir, owner := unprivilegedDir(t)
@@ -42,8 +42,8 @@ func startPostgres(t testing.TB, program string, args ...string) (*Server, Datab
 	server := start(t, dir, launch{
 		path: filepath.Join(bin, "postgres"),
 		args: func(port int, _ string) []string {
-			return []string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "",
-				"-c", "fsync=off", "-c", "shared_buffers=16MB"}
+			return append([]string{"-D", "data", "-h", "127.0.0.1", "-p", strconv.Itoa(port), "-k", "",
+				"-c", "fsync=off", "-c", "shared_buffers=16MB"}, serverArgs...)
 		},
 		// An immediate shutdown: like SIGKILL it needs crash recovery, but it
 		// leaves no backends behind to block the restart.
