@@ -28,7 +28,8 @@ if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end
 end`
 
 // The key is deleted first, because that must happen even if the server is full.
-const swapScript = `local old = redis.call('GETDEL', KEYS[1])
+const swapScript = `local old = redis.call('MGET', KEYS[1])[1]
+redis.call('DEL', KEYS[1])
 if old == ARGV[1] then redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end`
 
 var errMalformedReply = errors.New("malformed reply")
