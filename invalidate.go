@@ -101,7 +101,9 @@ func (c *Cache) Resume(ctx context.Context) error {
 
 func (c *Cache) operate(ctx context.Context, method string, act func(*control.Admin, context.Context) error) error {
 	return failed(method, c.everywhere(ctx, func(d *database.Database) (clock.Instant, error) {
-		return d.Operate(ctx, func(admin *control.Admin, _ *control.View) (bool, error) { return false, act(admin, ctx) })
+		return d.Operate(ctx, func(admin *control.Admin, _ *control.View) (bool, error) {
+			return false, act(admin, ctx)
+		})
 	}))
 }
 

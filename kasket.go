@@ -104,7 +104,8 @@ func (cfg *Config) validate() error {
 	case cfg.TTL < 0:
 		return fmt.Errorf("Config.TTL is %v; it must be positive, or zero for the default", cfg.TTL)
 	case cfg.MaxCollectionSize < 0:
-		return fmt.Errorf("Config.MaxCollectionSize is %d; it must be positive, or zero for the default", cfg.MaxCollectionSize)
+		return fmt.Errorf("Config.MaxCollectionSize is %d; it must be positive, or zero for the default",
+			cfg.MaxCollectionSize)
 	case cfg.Timeout < 0:
 		return fmt.Errorf("Config.Timeout is %v; it must be positive, or zero for the default", cfg.Timeout)
 	case !(cfg.VerifyRate >= 0 && cfg.VerifyRate <= 1): // NaN too

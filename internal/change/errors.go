@@ -74,7 +74,8 @@ func IsRefusal(err error) bool {
 	if where := postgresField(err, "Where", reflect.String); where.IsValid() && where.String() != "" {
 		return false // it comes from a trigger or function, so the statement ran
 	}
-	return slices.Contains([]string{notSupported, insufficientPrivilege, syntaxError, undefinedColumn}, catalog.SQLState(err))
+	refusals := []string{notSupported, insufficientPrivilege, syntaxError, undefinedColumn}
+	return slices.Contains(refusals, catalog.SQLState(err))
 }
 
 var lockingRead = regexp.MustCompile(`SELECT( FOR NO KEY UPDATE)?`)

@@ -77,7 +77,8 @@ func (a *Admin) Find(ctx context.Context, view *View, typed string) (Target, err
 
 func (a *Admin) targetOf(table *catalog.Table) Target {
 	row := a.Names.Row(table.Name)
-	t := Target{Name: DisplayName(row), Table: table, row: row, elsewhere: TableOf(a.Catalog, &a.Names, table.Name.Schema)}
+	t := Target{Name: DisplayName(row), Table: table, row: row}
+	t.elsewhere = TableOf(a.Catalog, &a.Names, table.Name.Schema)
 	if t.elsewhere != nil {
 		t.row = table.Name.Table
 	}

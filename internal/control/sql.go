@@ -29,7 +29,8 @@ type SQL struct {
 // In returns the control table of a schema, which must exist.
 func In(session catalog.Session, schema string) *SQL {
 	return &SQL{
-		Schema: schema, session: session, server: servers[session.Dialect.Server], name: qualified(session.Dialect, schema),
+		Schema: schema, session: session, server: servers[session.Dialect.Server],
+		name: qualified(session.Dialect, schema),
 	}
 }
 

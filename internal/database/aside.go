@@ -42,7 +42,8 @@ func (c *Conns) setAside(ctx context.Context) {
 	const smallPool = 4
 	stats := c.db.Stats()
 	isSmall := stats.MaxOpenConnections > 0 && stats.MaxOpenConnections <= smallPool
-	if c.aside.Load() != nil || c.Pool != gorm.ConnPool(c.db) || c.alwaysTakesTurns() || isSmall || !c.isSequential(&stats) {
+	isWrapped := c.Pool != gorm.ConnPool(c.db)
+	if c.aside.Load() != nil || isWrapped || c.alwaysTakesTurns() || isSmall || !c.isSequential(&stats) {
 		return
 	}
 	conn, err := c.db.Conn(ctx)

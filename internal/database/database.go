@@ -88,8 +88,10 @@ func open(ctx context.Context, config *Config, at place, sibling *Database) (*Da
 		return nil, err
 	}
 	d := &Database{config: config, Conns: Conns{Pool: pool, db: at.db, server: cat.Dialect.Server}}
-	d.Sessions = Sessions{server: cat.Dialect.Server, usual: cat.Session, odd: map[string]bool{}, temporary: map[string]bool{}}
-	d.Sessions.setup = at.setup
+	d.Sessions = Sessions{
+		server: cat.Dialect.Server, setup: at.setup, usual: cat.Session,
+		odd: map[string]bool{}, temporary: map[string]bool{},
+	}
 	err = d.Conns.With(ctx, func(conn gorm.ConnPool) error {
 		if err := d.join(ctx, conn, cat, sibling); err != nil {
 			return err

@@ -19,7 +19,8 @@ func (d *Database) Operate(
 		if err := d.Poll(ctx, conn); err != nil {
 			return err
 		}
-		admin := &control.Admin{Conn: conn, Catalog: d.For(ctx, d.Catalogs.Latest()), Table: d.Member.Table, Names: d.Names}
+		cat := d.For(ctx, d.Catalogs.Latest())
+		admin := &control.Admin{Conn: conn, Catalog: cat, Table: d.Member.Table, Names: d.Names}
 		elsewhere, err := act(admin, d.Member.View())
 		if err == nil {
 			err = d.Poll(ctx, conn)

@@ -178,7 +178,8 @@ func (d *Database) reporting(what string, work func(context.Context) error) func
 			d.config.Monitor.Warn("denied", fmt.Sprintf("this process caches only what others have claimed, and only "+
 				"beside them: grant it SELECT, INSERT and UPDATE on %s (%v)", control.TableName, err))
 		} else if failures.Add(1) >= failuresToLog {
-			d.config.Monitor.Warn(what, fmt.Sprintf("reads go to the database until kasket can %s again: %v", what, err))
+			d.config.Monitor.Warn(what,
+				fmt.Sprintf("reads go to the database until kasket can %s again: %v", what, err))
 		}
 		return err
 	}

@@ -67,7 +67,8 @@ func (w *world) fill(table string) Dependency {
 	b, slots := w.get(table), []int{0}
 	_, err := b.Prepare(w.t.Context(), slots, NoMembers, time.Hour)
 	require.NoError(w.t, err)
-	require.NoError(w.t, b.Fill(w.t.Context(), slots, []Loaded{{Body: "row"}}, 7, func() time.Duration { return time.Hour }))
+	loaded := []Loaded{{Body: "row"}}
+	require.NoError(w.t, b.Fill(w.t.Context(), slots, loaded, 7, func() time.Duration { return time.Hour }))
 	tokens, ok := b.Tokens(slots)
 	require.True(w.t, ok)
 	d := Dependency{Table: table, Epoch: w.epochs[table], Local: w.isLocal(table), Tokens: tokens}

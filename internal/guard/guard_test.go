@@ -82,5 +82,6 @@ func TestOnlyFailuresOfTheWholeStoreGetItSkipped(t *testing.T) {
 // Readers of one build depend on these, and writers of the next must hold them.
 func TestTheGuardsOfRowsKeepTheirIDs(t *testing.T) {
 	rows := guard.NewIndex(`rows ["id"]`)
-	require.Equal(t, "df0db42a71161963 1da901fcbf8621b8", fmt.Sprintf("%x %x", rows.Value([]byte("7")).ID(), rows.NewKeys().ID()))
+	require.Equal(t, uint64(0xdf0db42a71161963), rows.Value([]byte("7")).ID())
+	require.Equal(t, uint64(0x1da901fcbf8621b8), rows.NewKeys().ID())
 }

@@ -74,9 +74,11 @@ func (s *Storer) Row(
 		text = appendValue(text, c.Canonical(key[i]))
 	}
 	var folded []byte
-	for _, c := range t.declared.Catalog.PrimaryKey {
+	primaryKey := t.declared.Catalog.PrimaryKey
+	for i, value := range t.valuesOf(values.Rows[0], primaryKey) {
 		// Only MySQL has collations that must be asked about.
-		if folded, ok = c.AppendEqualityKey(ctx, nil, folded, t.valuesOf(values.Rows[0], []*catalog.Column{c})[0]); !ok {
+		folded, ok = primaryKey[i].AppendEqualityKey(ctx, nil, folded, value)
+		if !ok {
 			return row, false
 		}
 	}

@@ -40,7 +40,8 @@ var (
 	UnknownName = lasting("unknown name", "the query names something that is not a column of its table")
 	Argument    = lasting("argument type", "pass values of the column's own type")
 	LongList    = lasting("long list", "ask for at most 10,000 values at a time")
-	Novel       = lasting("arguments never repeat", "a filter has a new value each time, so no answer would be used again")
+	Novel       = lasting("arguments never repeat",
+		"a filter has a new value each time, so no answer would be used again")
 )
 
 // What is declared.

@@ -100,8 +100,9 @@ func (h hooked) End(commit bool, conn func() gorm.ConnPool, finish, rollback fun
 
 // runUnhooked is the slow way, for when the end cannot be seen: it may come at any time, like a commit in doubt.
 func (e *external) runUnhooked(ctx context.Context, d *database.Database, s *statement) (gormx.Reply, bool, error) {
-	e.host.Warn("unhooked", fmt.Sprintf("the commit of a %T cannot be seen, so its tables stay uncached for 10 seconds "+
-		"or more after each write; begin it with db.Begin or db.Transaction on a handle made after db.Use", e.tx))
+	e.host.Warn("unhooked", fmt.Sprintf("the commit of a %T cannot be seen, so its tables stay uncached for "+
+		"10 seconds or more after each write; begin it with db.Begin or db.Transaction on a handle made after db.Use",
+		e.tx))
 	t := &transaction{host: e.host, database: d, tx: e.tx, scope: newScope(ctx, d, e.tx), phase: loose}
 	t.scope.ownSession = true // an earlier statement may have changed it
 	reply, err := t.run(ctx, s)

@@ -80,7 +80,8 @@ func (h *Host) statement(call gormx.Call, verdict *sqltext.Statement) *statement
 	s := &statement{route: call}
 	s.call = change.Call{Statement: verdict, SQL: call.SQL, Args: call.Args, Query: call.Form != gormx.Count}
 	// A hook may send any SQL through the pool of its statement.
-	if verdict.Write == nil || strings.HasSuffix(strings.ToLower(call.Table), strings.ToLower(verdict.Write.Table.Table)) {
+	write := verdict.Write
+	if write == nil || strings.HasSuffix(strings.ToLower(call.Table), strings.ToLower(write.Table.Table)) {
 		s.call.Model = call.Model
 	}
 	return s
@@ -110,6 +111,7 @@ func (h *Host) withoutDatabase(s *statement, cause error) (gormx.Reply, bool, er
 	case !database.IsLasting(cause) || slices.ContainsFunc(verdict.Targets, declared):
 		return refused(fmt.Errorf("kasket: %w", cause))
 	}
-	h.Warn("detached", fmt.Sprintf("one of the databases is not cached, and refuses writes to declared tables: %v", cause))
+	h.Warn("detached",
+		fmt.Sprintf("one of the databases is not cached, and refuses writes to declared tables: %v", cause))
 	return notRun()
 }

@@ -25,7 +25,9 @@ func (s *scope) observer(st *statement, affected *catalog.Affected, base gorm.Co
 }
 
 // stated returns what a write changes in its own table, or nil unless it is stated and may be fenced ahead.
-func (s *scope) stated(ctx context.Context, st *statement, affected *catalog.Affected, base gorm.ConnPool) *change.Table {
+func (s *scope) stated(
+	ctx context.Context, st *statement, affected *catalog.Affected, base gorm.ConnPool,
+) *change.Table {
 	d := s.database
 	if affected.Direct == nil || d.Sessions.IsHidden(st.call.Statement.Write.Table) || !d.Invalidator.Releases() {
 		return nil
