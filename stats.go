@@ -44,7 +44,7 @@ type WriteStats struct {
 	Query string
 	Count int64
 	// Misses is an estimate. It counts those between such a write and the table's
-	// next, and at most 8 for each unless more than the changed rows expired.
+	// next that found an outdated entry: at most 8 for each, unless more than the changed rows expired.
 	Misses                      int64
 	AddedStatements, StoreCalls int64
 }

@@ -41,6 +41,8 @@ type Slot struct {
 	Body   string
 	Expiry Expiry
 	Hit    bool
+	// Found is set if the store has an entry, current or not.
+	Found bool
 	// Outdated is the body of an entry that would be a hit, had none of its members changed.
 	Outdated string
 	// Fillable is set by Prepare if no writer is about to commit.
@@ -159,6 +161,7 @@ func (b *Batch) open(i int) (lacksTokens bool) {
 	if !entry.Found || len(entry.Value) < headerSize {
 		return false
 	}
+	slot.Found = true
 	// Even an entry that is outdated tells which members to expect.
 	c := parseContent(entry.Value[headerSize:])
 	isNews := !b.hasMembers(slot, c.members)

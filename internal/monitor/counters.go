@@ -96,7 +96,9 @@ func (t *Tally) add(e *Event) {
 	case Miss:
 		if e.Reason == "" {
 			t.misses.add(e.Duration)
-			t.ledger.addMiss()
+			if !e.Cold {
+				t.ledger.addMiss()
+			}
 		} else {
 			t.sharedMisses.add(e.Duration)
 		}

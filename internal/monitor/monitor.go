@@ -40,6 +40,8 @@ type Event struct {
 	Reason   string
 	Duration time.Duration
 	Err      error
+	// Cold marks a miss that found no entry for a write to have ended. It is not passed to the application.
+	Cold bool
 }
 
 // SharedMiss is the Reason of a miss that waited for another caller's query. No other miss has one.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/clock"
@@ -15,6 +16,7 @@ var errLanded = errors.New("the entries have just been filled")
 
 // miss gives prepared slots their bodies from the database. With mayRetry it may return errLanded instead.
 func (r *run) miss(ctx context.Context, slots []int, mayRetry bool) error {
+	r.query.Outcome.Cold = !slices.ContainsFunc(slots, func(i int) bool { return r.batch.Slots[i].Found })
 	expiry := guard.ExpiryIn(r.ttl())
 	var fillErr error
 	loadAndFill := func() ([]guard.Loaded, error) {

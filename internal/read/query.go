@@ -75,6 +75,8 @@ type Outcome struct {
 	Result rowset.Result
 	Err    error
 
+	// Cold is set on a miss that found no entry, not even an outdated one.
+	Cold   bool
 	Filled Filled
 	// Dependency is set if it was asked for and no writer was at work. Expiry goes with it.
 	Dependency *guard.Dependency
@@ -129,6 +131,7 @@ func (q *Query) Report(ctx context.Context, m *monitor.Monitor) time.Duration {
 		e.Kind = monitor.Hit
 	case Miss, Failed:
 		e.Kind = monitor.Miss
+		e.Cold = out.Cold
 	case Shared:
 		e.Kind = monitor.Miss
 		e.Reason = monitor.SharedMiss
