@@ -32,7 +32,8 @@ type TableStats struct {
 	// AddedStatements counts the statements that were added to writes, and
 	// StoreCalls the round trips of writes to a store outside the process.
 	AddedStatements, StoreCalls int64
-	// NetLoss is set if there have been 500 writes, and those two together exceed Saved.
+	// NetLoss is set if there have been 500 writes, and their added work exceeds Saved.
+	// A round trip to the store counts as a quarter of a query, and each write as a tenth.
 	NetLoss bool
 	// Writes lists up to 16 shapes of write, those that cause the most misses first.
 	Writes []WriteStats

@@ -75,10 +75,14 @@ func (c *Counts) Saved() int64 { return c.Hits.Count + c.SharedMisses.Count - c.
 
 // IsNetLoss reports whether enough writes have added more work than the reads have saved.
 func (c *Counts) IsNetLoss() bool {
-	return isNetLoss(c.Invalidations.Count, c.AddedStatements+c.StoreCalls, c.Saved())
+	return isNetLoss(c.Invalidations.Count, c.AddedStatements, c.StoreCalls, c.Saved())
 }
 
-func isNetLoss(writes, added, saved int64) bool { return writes >= writesForVerdict && added > saved }
+func isNetLoss(writes, statements, storeCalls, saved int64) bool {
+	// About so many of each are as much work as one query.
+	const storeCallsPerQuery, writesPerQuery = 4, 10
+	return writes >= writesForVerdict && statements+storeCalls/storeCallsPerQuery+writes/writesPerQuery > saved
+}
 
 func (c *Counts) describeLoss() string {
 	return fmt.Sprintf("it has saved %d queries, and added %d statements and %d store round trips to %d writes; "+
@@ -114,7 +118,7 @@ func (l *ledger) addWrite(w *Write, saved int64) (becameLoss bool) {
 	if w.Extent != "" {
 		l.missesLeft = math.MaxInt64
 	}
-	becameLoss = !l.wasLoss && isNetLoss(l.writes, l.statements+l.storeCalls, saved)
+	becameLoss = !l.wasLoss && isNetLoss(l.writes, l.statements, l.storeCalls, saved)
 	l.wasLoss = l.wasLoss || becameLoss
 	return becameLoss
 }
