@@ -33,7 +33,7 @@ func newStatusMetrics(ds *descriptions) statusMetrics {
 		nodeEvictions:   ds.counter("node_evictions", "Number of keys that a node dropped to make room.", "node"),
 		nodeExpirations: ds.counter("node_expirations", "Number of keys that outlived their TTL on a node.", "node"),
 
-		followerLag:     ds.gauge("follower_lag_seconds", "Age of the last moment up to which all changes have expired."),
+		followerLag:     ds.gauge("follower_lag_seconds", "How far the follower is known to be behind at most."),
 		followerBehind:  ds.gauge("follower_behind", "Whether nothing is cached for want of a follower that keeps up."),
 		followerLeading: ds.gauge("follower_leading", "Whether this process reads the database's log of changes."),
 		tableFollowed:   ds.gauge("table_followed", "Whether the follower sees all changes of a table.", "table"),

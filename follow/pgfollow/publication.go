@@ -130,7 +130,8 @@ func (p *publication) update(ctx context.Context, tables []follow.Table) error {
 	}
 	const restFactor = 20
 	p.due = began.Add(min(restFactor*time.Since(began), maxSurveyAge))
-	if p.entries != nil && slices.ContainsFunc(parts, func(t part) bool { return t.entry != 0 && !p.entries[t.entry] }) {
+	isNew := func(t part) bool { return t.entry != 0 && !p.entries[t.entry] }
+	if p.entries != nil && slices.ContainsFunc(parts, isNew) {
 		return errAddedByHand
 	}
 	if p.mend(ctx, parts) {

@@ -124,8 +124,8 @@ func (f *Follower) Run(ctx context.Context) {
 		err = fmt.Errorf("kasket: Config.Follow: %w", err)
 		f.failure.Store(&err)
 		f.Monitor.Failed(ctx, "", began, err)
-		f.Monitor.Warn("follower failed", fmt.Sprintf("nothing is cached until a process follows the database again: %v",
-			errors.Unwrap(err)))
+		f.Monitor.Warn("follower failed",
+			fmt.Sprintf("nothing is cached until a process follows the database again: %v", errors.Unwrap(err)))
 		pause = failedInterval
 	}
 }

@@ -25,7 +25,11 @@ func withItems(b *testing.B, thousands int, run func(*testing.B, app)) {
 	for _, kind := range servers {
 		b.Run(kind, func(b *testing.B) {
 			d := testenv.NewDatabase(b, kind)
-			a := open(b, d, "CREATE TABLE digits (n int)", "INSERT INTO digits VALUES (0),(1),(2),(3),(4),(5),(6),(7),(8),(9)",
+			if kind == testenv.Postgres {
+				d.DSN += "&synchronous_commit=on" // the default, without which commits are streamed later
+			}
+			a := open(b, d, "CREATE TABLE digits (n int)",
+				"INSERT INTO digits VALUES (0),(1),(2),(3),(4),(5),(6),(7),(8),(9)",
 				"CREATE TABLE numbers AS SELECT a.n * 100 + b.n * 10 + c.n AS n FROM digits a, digits b, digits c")
 			a.Migrate(&item{})
 			a.exec(fmt.Sprint("INSERT INTO items SELECT 1 + a.n * 1000 + b.n, a.n * 100 + b.n % 100, 0 ",
@@ -105,6 +109,8 @@ func BenchmarkMillionRows(b *testing.B) {
 		})
 		b.ReportMetric(1e6/time.Since(committed).Seconds(), "rows/s")
 		b.ReportMetric(float64(most>>20), "heap-MiB")
-		b.ReportMetric(float64(len(a.Warnings())), "warnings")
+		for _, warning := range a.Warnings() {
+			b.Log(warning) // a leader that is ten seconds behind skips the rest
+		}
 	})
 }

@@ -99,8 +99,8 @@ func TestBinlogFormats(t *testing.T) {
 
 func TestBinlogColumnsAfterDDL(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
-		a := open(t, d, "CREATE TABLE things (id int PRIMARY KEY, n int)", "INSERT INTO things VALUES (1, 10), (2, 20)").
-			follow(declare("things"))
+		a := open(t, d, "CREATE TABLE things (id int PRIMARY KEY, n int)",
+			"INSERT INTO things VALUES (1, 10), (2, 20)").follow(declare("things"))
 		thing := func(id int) read { return rows("things", "id = ?", id) }
 		a.sees("UPDATE things SET n = 11 WHERE id = 1", thing(1))
 		a.seesOnly(a.session("ALTER TABLE things MODIFY n int FIRST", "UPDATE things SET n = 12 WHERE id = 1"),

@@ -96,12 +96,14 @@ func TestPostgresWriteThroughIsLeftInPlace(t *testing.T) {
 
 func TestPostgresTablesThatCannotBeFollowedKeepTheMinute(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
-		a := open(t, d, "CREATE TABLE keyless (id int, n int)", "CREATE UNLOGGED TABLE unlogged (id int PRIMARY KEY, n int)",
+		a := open(t, d, "CREATE TABLE keyless (id int, n int)",
+			"CREATE UNLOGGED TABLE unlogged (id int PRIMARY KEY, n int)",
 			"CREATE TABLE deferred (id int PRIMARY KEY DEFERRABLE, n int)")
 		s, ttl := timedStore(t)
 		a.Use(kasket.Config{Follow: sourceOf(d), Store: s},
 			declare("keyless", "id"), declare("unlogged"), declare("deferred"))
-		for table, why := range map[string]string{"keyless": "no key", "unlogged": "is unlogged", "deferred": "no key"} {
+		reasons := map[string]string{"keyless": "no key", "unlogged": "is unlogged", "deferred": "no key"}
+		for table, why := range reasons {
 			fix := a.awaitWhyNot(table, why)
 			a.exec("INSERT INTO "+table+" VALUES (1, 1)", "UPDATE "+table+" SET n = 2")
 			a.cache(rows(table, "id = ?", 1))

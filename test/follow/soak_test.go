@@ -62,7 +62,8 @@ func startCandidate(t *testing.T, d database, redis string) candidate {
 	proxy := testenv.NewProxy(t, d.Addr())
 	return candidate{proxy: proxy, process: testenv.Start(t, self, func(port int, _ string) []string {
 		return []string{
-			"-test.run=^TestCandidate$", "-candidate", d.Kind, d.Via(proxy.Addr).DSN, redis, fmt.Sprint("127.0.0.1:", port),
+			"-test.run=^TestCandidate$", "-candidate",
+			d.Kind, d.Via(proxy.Addr).DSN, redis, fmt.Sprint("127.0.0.1:", port),
 		}
 	})}
 }
