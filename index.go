@@ -83,10 +83,10 @@ func (d *Declaration) Columns(names ...string) *Declaration {
 	return d.require(len(names) > 0, "Columns needs a column")
 }
 
-// Local keeps the table in each process's memory even if Config.Store is
-// shared. It stays never stale, so with several processes each write takes
-// about a second and stops the table's caching for about 12. Use it for tables
-// that are rarely written.
+// Local keeps the table in each process's memory even if Config.Store is shared. It stays never
+// stale. With Redis each write then takes about 2 ms longer, which suits a table that has 20 or
+// more reads for each write. With any other store and several processes, each write takes about
+// a second and stops the table's caching for about 12, so the table must be rarely written.
 func (d *Declaration) Local() *Declaration {
 	d.spec.Local = true
 	return d

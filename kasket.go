@@ -43,6 +43,9 @@ type Config struct {
 	// closes it, after the Cache.
 	Store store.Store
 
+	// Local declares every table [Declaration.Local].
+	Local bool
+
 	// Namespace keeps these entries apart from others in the same store.
 	// Processes that use one database should use one namespace.
 	Namespace string

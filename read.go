@@ -38,7 +38,7 @@ func (c *Cache) openReads(db *gorm.DB, player *rowset.Player) (err error) {
 	}
 	r.config = &read.Config{
 		Monitor: c.monitor, Lifetimes: lifetimes{c.config.TTL},
-		MaxRows: c.config.MaxCollectionSize, Strict: c.config.Strict,
+		MaxRows: c.config.MaxCollectionSize, Strict: c.config.Strict, Local: c.config.Local,
 	}
 	r.config.Declarations, err = c.declare(r.models)
 	if err == nil {

@@ -36,15 +36,15 @@ type Store interface {
 // Op is one operation of a batch.
 type Op struct {
 	Kind Kind
-	// Found is the result of Get and Held.
+	// Found is the result of Get and Held, and of Release in a store whose [Traits] have Logs.
 	Found bool
 	// Key is at most 200 bytes of printable ASCII, without spaces.
 	Key string
 	// Value is arbitrary bytes. Get and GetOrSet put their result here.
 	Value string
-	// TTL is positive for Set, GetOrSet, Hold and Swap.
+	// TTL is positive for Set, GetOrSet, Hold, Swap and Append.
 	TTL time.Duration
-	// Old is the value that Swap expects.
+	// Old is the value that Swap expects, or the position of Tail.
 	Old string
 }
 
@@ -77,6 +77,13 @@ const (
 	// Swap stores Value for at most TTL if the key holds Old, and otherwise deletes
 	// the key, in one step. It is sent only to a store whose [Traits] have Swaps.
 	Swap
+	// Append adds Value as a record to the end of a log, which then lasts about TTL. A log may
+	// lose its oldest records, or all, but no others. It is sent only to a store whose [Traits] have Logs.
+	Append
+	// Tail joins into Value, oldest first, a log's records from the one at the position Old, or from
+	// the first if Old is empty. It may leave out the oldest of them. It sets Old to the position of the
+	// last. It is sent only to a store whose [Traits] have Logs.
+	Tail
 )
 
 // Tag returns the part of key between its first pair of braces, which decides
@@ -104,6 +111,10 @@ type Traits struct {
 	Swaps bool
 	// HoldsLapse is set if [Release] does nothing. Writers then keep their holds short.
 	HoldsLapse bool
+	// Logs is set if the store has [Append] and [Tail]. Processes can then keep copies of its entries.
+	// Its [Release] must report in Found that the writer was still in the fence, and only if
+	// no [Held] since the writer's last [Hold] can have overlooked it.
+	Logs bool
 }
 
 // Describer is a [Store] that declares its traits. A wrapper should pass on those of the store inside.

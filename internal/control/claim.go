@@ -51,7 +51,8 @@ func (v *View) claimed(c Claim) *Row {
 	if !c.Private || v.Alone {
 		next.Strikes = 0
 	}
-	if row.Open() && (row.Owner == c.Owner || row.Owner == Several) {
+	owner := v.ownerAfter(row, c.Owner)
+	if row.Open() && (row.Owner == owner || row.Owner == Several) {
 		// The indexes that are listed already go on being cached.
 		for i := range missing {
 			missing[i] = LateLine(missing[i])
@@ -63,10 +64,7 @@ func (v *View) claimed(c Claim) *Row {
 	next.Epoch |= 1
 	next.Drained = row.Owner == "" && !v.Alone || row.Drained && !row.Open()
 	next.Lines = slices.Sorted(slices.Values(slices.Concat(row.Lines, missing)))
-	next.Owner = Several
-	if row.Owner == "" || row.Owner == c.Owner || v.Alone {
-		next.Owner = c.Owner
-	}
+	next.Owner = owner
 	return next
 }
 

@@ -119,8 +119,9 @@ func (n *Names) Space(row string) guard.Space { return guard.NewSpace(n.namespac
 // Owner returns how a row spells a store.
 func (n *Names) Owner(storeID string) string { return n.ownerPrefix + storeID }
 
-// IsOwner reports whether owner is how a row spells that store.
+// IsOwner reports whether owner is how a row spells that store, with or without copies.
 func (n *Names) IsOwner(owner, storeID string) bool {
-	id, ok := strings.CutPrefix(owner, n.ownerPrefix)
+	store, _ := splitOwner(owner)
+	id, ok := strings.CutPrefix(store, n.ownerPrefix)
 	return ok && id == storeID
 }

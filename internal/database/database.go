@@ -19,6 +19,7 @@ import (
 	"github.com/kasket-go/kasket/internal/fetch"
 	"github.com/kasket-go/kasket/internal/invalidate"
 	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/sqltext"
 	"github.com/kasket-go/kasket/internal/tasks"
@@ -43,6 +44,8 @@ type Config struct {
 	Keys func(driver string) read.Keys
 	// Spell is that of [warm.Warmer].
 	Spell func(context.Context, warm.Lookup) (*read.Statement, []any)
+
+	copies *near.Copies
 }
 
 // Database is one database that the application reaches. Under dbresolver there may be several.
@@ -63,7 +66,9 @@ type Database struct {
 
 	config *Config
 	// table is nil if the control table is in memory.
-	table           *control.SQL
+	table *control.SQL
+	// log is nil unless the shared store has logs.
+	log             *near.Log
 	blocks          invalidate.Blocks
 	claims          claims
 	polls, payments tasks.Job
@@ -156,9 +161,10 @@ func (d *Database) wire(cat *catalog.Catalog, driver string) {
 	}
 	d.Catalogs.version.Store(&Version{Catalog: cat})
 
+	d.log = d.newLog()
 	d.Invalidator = invalidate.Invalidator{
 		Database: d, Member: d.Member, Names: &d.Names, Shared: stores.Shared, Local: stores.Local,
-		Blocks: &d.blocks, Tasks: group, Observer: config.Monitor, IsDeclared: d.isDeclared,
+		Blocks: &d.blocks, Tasks: group, Observer: config.Monitor, IsDeclared: d.isDeclared, Log: d.log,
 	}
 	d.Invalidator.Strict.Store(config.Reads.Strict)
 

@@ -186,10 +186,11 @@ func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *r
 		return read.Grant{}, reason.Paused
 	case !view.Fresh(began):
 		return read.Grant{}, reason.Refreshing
-	case settled && d.Serves(row.Owner, claim.Client.LastID()):
+	case settled && d.suits(row, claim):
 		grant, why := d.terms(view, claim.Table)
 		grant.Owner = row.Owner
 		grant.Lines = lines
+		grant.Near = d.nearTerms(view, row)
 		return grant, why
 	case isPrivate(claim) && view.HeldBack(claim.Table):
 		return read.Grant{}, reason.HeldBack
@@ -215,7 +216,7 @@ func (d *Database) askFor(ctx context.Context, claim *read.Claim) error {
 	isListed := func() bool {
 		row := d.Member.View().Row(claim.Table)
 		isMissing := func(index string) bool { return row.Line(index) == "" }
-		return !slices.ContainsFunc(claim.Lines, isMissing) && d.Serves(row.Owner, claim.Client.LastID())
+		return !slices.ContainsFunc(claim.Lines, isMissing) && d.suits(row, claim)
 	}
 	view := d.Member.View()
 	mustClaim := !isListed() && view.MayClaim(claim.Table)
@@ -226,8 +227,12 @@ func (d *Database) askFor(ctx context.Context, claim *read.Claim) error {
 			return err
 		}
 		if mustClaim = !isListed(); mustClaim {
+			owner, err := d.ownerFor(ctx, claim, id)
+			if err != nil {
+				return err
+			}
 			d.claims.want(control.Claim{
-				Row: claim.Table, Owner: d.Names.Owner(id), Private: isPrivate(claim),
+				Row: claim.Table, Owner: owner, Private: isPrivate(claim),
 				Indexes: slices.Concat(claim.Lines, claim.Later),
 			})
 		}

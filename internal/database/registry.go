@@ -16,6 +16,7 @@ import (
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/clock"
 	"github.com/kasket-go/kasket/internal/gormx"
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -64,6 +65,7 @@ func NewRegistry(ctx context.Context, config *Config, pool gorm.ConnPool) (*Regi
 		return nil, fmt.Errorf("the connection pool is a %T; it must be a *sql.DB, "+
 			"or a pointer with a GetDBConn method", pool)
 	}
+	config.copies = near.NewCopies(near.MaxBytes)
 	r := &Registry{config: config}
 	var err error
 	r.main, err = r.attach(ctx, pool)

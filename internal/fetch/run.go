@@ -17,6 +17,7 @@ import (
 
 // Database is what a [Fetcher] needs of one database. [read.Database] explains the methods.
 type Database interface {
+	guard.Nearness
 	Space(rowName string) guard.Space
 	Admit(ctx context.Context, claim *read.Claim, began clock.Instant) (read.Grant, *reason.Reason, error)
 	Epoch(rowName, storeID string) (epoch int64, ok bool)
@@ -152,7 +153,7 @@ func (r *run) storeFailed(ctx context.Context, err error) error {
 
 // lookUp reports whether it has settled the call, and emits the given event if it found the value.
 func (r *run) lookUp(ctx context.Context, kind monitor.Kind, why string) (settled bool, err error) {
-	entry, hit, err := r.place.Get(ctx)
+	entry, hit, err := r.get(ctx)
 	if err != nil {
 		return true, r.withoutStore(ctx, err)
 	}
@@ -171,9 +172,23 @@ func (r *run) lookUp(ctx context.Context, kind monitor.Kind, why string) (settle
 	return true, nil
 }
 
-func (r *run) fullLife() guard.Expiry {
-	return guard.ExpiryIn(r.fetcher.config.Lifetimes.Entry(r.call.TTL, 0))
+// get returns the entry from its copy, or else from the store. A copy has only a body.
+func (r *run) get(ctx context.Context) (entry guard.Entry, hit bool, err error) {
+	own := r.place.Copy(r.fetcher.database)
+	if r.call.Enclosing == nil { // or it needs the tokens
+		if entry.Body, hit = own.Get(ctx, r.call.Began); hit {
+			return entry, true, nil
+		}
+	}
+	if entry, hit, err = r.place.Get(ctx); hit {
+		own.Keep(entry, r.ttl())
+	}
+	return entry, hit, err
 }
+
+func (r *run) ttl() time.Duration { return r.fetcher.config.Lifetimes.Entry(r.call.TTL, 0) }
+
+func (r *run) fullLife() guard.Expiry { return guard.ExpiryIn(r.ttl()) }
 
 func (r *run) compute(ctx context.Context) error {
 	recorder := &Recorder{parent: r.call.Enclosing, key: r.call.Key, fetcher: r.fetcher}
@@ -191,6 +206,9 @@ func (r *run) compute(ctx context.Context) error {
 	began := clock.Now()
 	ttl := r.fetcher.config.Lifetimes.Jitter(max(entry.Expiry.Left(), time.Millisecond))
 	err := r.place.Put(ctx, entry, ttl)
+	if err == nil && r.call.Refresh {
+		err = r.place.Copy(r.fetcher.database).End(ctx, entry.Dependencies)
+	}
 	r.call.emit(ctx, r.monitor, monitor.Miss, "")
 	if err != nil {
 		return r.storeFailed(ctx, err)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/store"
 )
 
@@ -26,12 +27,15 @@ type Batch struct {
 	known  int
 	// needs holds positions in guards; each slot has two runs of them.
 	needs []int32
-	// copies holds, for each shard, the position of the index's guard plus one.
-	copies [shards]int32
+	// wholes holds, for each shard, the position of the index's guard plus one.
+	wholes [shards]int32
 	// ops gets each slot's entry, and then each guard's token.
 	ops []store.Op
 
 	filling filling
+	copying copying
+	// found holds the copies that GetCopies has looked at.
+	found []*near.Copy
 }
 
 // Slot is one entry of a batch.
@@ -71,17 +75,18 @@ func NewBatch(c *Client, s Space, ix Index) *Batch {
 func (b *Batch) Release() {
 	clear(b.Slots)
 	clear(b.ops)
-	*b = Batch{Slots: b.Slots[:0], guards: b.guards[:0], needs: b.needs[:0], ops: b.ops[:0]}
+	clear(b.found)
+	*b = Batch{Slots: b.Slots[:0], guards: b.guards[:0], needs: b.needs[:0], ops: b.ops[:0], found: b.found[:0]}
 	batches.Put(b)
 }
 
 // Need makes the next entry depend on g, and on the guard of its whole index.
 func (b *Batch) Need(g Guard) {
-	if b.copies[g.shard] == 0 {
+	if b.wholes[g.shard] == 0 {
 		b.guards = append(b.guards, Guard{uint64(b.index), g.shard})
-		b.copies[g.shard] = int32(len(b.guards))
+		b.wholes[g.shard] = int32(len(b.guards))
 	}
-	b.needs = append(b.needs, b.copies[g.shard]-1, int32(len(b.guards)))
+	b.needs = append(b.needs, b.wholes[g.shard]-1, int32(len(b.guards)))
 	b.guards = append(b.guards, g)
 	b.known = len(b.guards)
 }
@@ -128,6 +133,9 @@ func (b *Batch) start(epoch int64) {
 	b.guards = b.guards[:b.known]
 	b.needs = b.needs[:b.Slots[len(b.Slots)-1].own.to]
 	b.filling = filling{}
+	if b.MakesCopies() {
+		b.copying.stamp = b.copying.terms.Log.Stamp()
+	}
 	for i := range b.Slots {
 		slot := &b.Slots[i]
 		*slot = Slot{Digest: slot.Digest, own: slot.own}

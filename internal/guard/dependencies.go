@@ -53,6 +53,9 @@ func (ds Dependencies) has(local bool) bool {
 // Stores is the configured store and the one in this process. They may be the same.
 type Stores struct{ Shared, Local *Client }
 
+// HasLogs reports whether the shared store can keep copies of its entries fresh.
+func (s Stores) HasLogs() bool { return s.Shared.Traits.Logs && !s.Shared.InProcess() }
+
 // Of returns the store of a table that is local, or is not.
 func (s Stores) Of(local bool) *Client {
 	if local {

@@ -182,8 +182,11 @@ func (b *Batch) Fill(ctx context.Context, slots []int, loaded []Loaded, expiry E
 	if len(ops) == 0 {
 		return nil
 	}
-	_, err := b.client.Do(ctx, ops)
-	return err
+	if _, err := b.client.Do(ctx, ops); err != nil {
+		return err
+	}
+	b.copyFilled(slots, loaded, expiry)
+	return nil
 }
 
 // takeMembers gives the slots their members, and takes the tokens of those that were not expected.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/store"
 )
 
@@ -26,6 +27,9 @@ type Fence struct {
 	Refill *Refill
 	// Spared holds tokens that are left in place, because their entries show this very change.
 	Spared map[Guard]string
+	// Log is set if the entries have copies. Records counts what has been appended to it.
+	Log     *near.Log
+	Records int
 
 	writer string
 	// guards is sorted up to held, which is as far as the last Hold went.
@@ -79,14 +83,20 @@ func (f *Fence) Hold(ctx context.Context, c *Client, s Space) (storeID string, e
 	}
 	ops = f.appendDeletes(ops, c, f.guards)
 	if f.Refill != nil {
-		return f.Refill.hold(ctx, c, s, f.writer, ops)
+		storeID, err = f.Refill.hold(ctx, c, s, f.writer, ops)
+	} else {
+		storeID, err = c.Do(ctx, ops)
 	}
-	return c.Do(ctx, ops)
+	if err != nil {
+		return "", err
+	}
+	// A token that is set or spared counts too. So does a renewal, which hides from Release that the fence was lost.
+	return storeID, f.tell(ctx, storeID)
 }
 
-// announce lets this process's readers wait for the commit.
+// announce lets this process's readers wait for the commit, unless that must itself wait for leases.
 func (f *Fence) announce(c *Client) {
-	if f.commit != nil || f.held > maxAnnounced {
+	if f.commit != nil || f.held > maxAnnounced || f.Log != nil {
 		return
 	}
 	f.commit = &commit{make(chan struct{}), time.Now().Add(commitWait)}
@@ -135,5 +145,13 @@ func (f *Fence) Release(ctx context.Context, c *Client) (storeID string, err err
 		ops = f.Refill.appendRelease(ops, f.space)
 	}
 	ops = appendOps(ops, store.Op{Kind: store.Release, Value: f.writer}, f.fences, guardKeySize)
-	return c.Do(ctx, ops)
+	if storeID, err = c.Do(ctx, ops); err != nil {
+		return "", err
+	}
+	// The entry of step 2 may have been copied, after the record of the last Hold.
+	wasLost := func(op store.Op) bool { return op.Kind == store.Release && !op.Found }
+	if slices.ContainsFunc(ops, wasLost) {
+		err = f.tell(ctx, storeID)
+	}
+	return storeID, err
 }

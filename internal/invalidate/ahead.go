@@ -19,6 +19,7 @@ func (iv *Invalidator) HoldAhead(ctx context.Context, c Commit) (*Ahead, error) 
 		w.release(context.WithoutCancel(ctx))
 		return nil, &Refusal{err}
 	}
+	Wait(w.leasesPending())
 	return &Ahead{writer: w, stopRenewing: w.keepRenewing()}, nil
 }
 

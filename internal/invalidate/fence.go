@@ -80,21 +80,28 @@ func (w *writer) hold(ctx context.Context, t *table, row *control.Row) error {
 		t.extent = wholeTable
 	}
 	t.lines = row.Lines
-	if t.owner != "" && !t.fence.HasGrown() && began.Sub(t.heldAt) < renewInterval/2 {
+	delay := w.delayOf(t, row)
+	if t.owner != "" && t.delay == delay && !t.fence.HasGrown() && began.Sub(t.heldAt) < renewInterval/2 {
 		return nil // it has just been held ahead
 	}
+	t.delay = delay
 	w.configure(t, row.Name)
 	id, err := t.fence.Hold(ctx, t.client, w.iv.Names.Space(row.Name))
 	t.owner = ""
 	if err == nil {
-		t.owner = w.iv.Names.Owner(id)
+		t.owner = control.NearOwner(w.iv.Names.Owner(id), delay)
 	}
 	t.heldAt = began
+	w.noteRecords(t)
 	t.noteCall(began, err)
 	return err
 }
 
 func (w *writer) configure(t *table, row string) {
+	t.fence.Log = nil
+	if t.delay > 0 {
+		t.fence.Log = w.iv.Log
+	}
 	if w.commit.MayLinger {
 		t.fence.Time = guard.StatementFenceTime
 	}
@@ -143,6 +150,7 @@ func (w *writer) release(ctx context.Context) {
 		if err != nil || !w.iv.Names.IsOwner(t.owner, id) {
 			t.owner = ""
 		}
+		w.noteRecords(t)
 		t.noteCall(began, err)
 	}
 }

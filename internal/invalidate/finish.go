@@ -25,7 +25,7 @@ func (w *writer) finish(ctx context.Context) (safeAt clock.Instant) {
 		var err error
 		safeAt, err = w.revokeAfter(ctx, outdated)
 		if err != nil && w.commit.IsQuery && catalog.IsDenied(err) {
-			return 0
+			return w.leasesPending()
 		}
 		if err != nil {
 			w.iv.Observer.Failed(ctx, "", committed, err)
@@ -40,7 +40,7 @@ func (w *writer) finish(ctx context.Context) (safeAt clock.Instant) {
 		}
 		w.iv.Observer.Wrote(ctx, w.cost(view.Row(name), name, t))
 	}
-	return max(safeAt, w.safeAt(view))
+	return max(safeAt, w.safeAt(view), w.leasesPending())
 }
 
 // cost returns what the write has cost one table.

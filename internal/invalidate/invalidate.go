@@ -19,6 +19,7 @@ import (
 	"github.com/kasket-go/kasket/internal/control"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/tasks"
 )
 
@@ -59,9 +60,11 @@ type Invalidator struct {
 	Names    *control.Names
 	// Shared is the configured store, and Local the one in this process. They may be the same.
 	Shared, Local *guard.Client
-	Blocks        *Blocks
-	Tasks         *tasks.Group
-	Observer      Observer
+	// Log is nil unless the shared store has logs.
+	Log      *near.Log
+	Blocks   *Blocks
+	Tasks    *tasks.Group
+	Observer Observer
 	// IsDeclared reports whether this build caches a table.
 	IsDeclared func(*change.Table) bool
 	// Strict makes a store's error refuse the write.

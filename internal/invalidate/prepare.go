@@ -44,6 +44,9 @@ func (w *writer) prepare(ctx context.Context) error {
 	if safeAt := w.safeAt(w.view()); safeAt != 0 && !inAHurry && !w.revokedInside {
 		tasks.Sleep(ctx, safeAt.Sub(clock.Now()))
 	}
+	if w.commit.Run != nil {
+		Wait(w.leasesPending())
+	}
 	return nil
 }
 

@@ -26,7 +26,9 @@ type writer struct {
 	noSpare bool
 	// revokedInside is set if the commit carries a revoke.
 	revokedInside bool
-	undoBlocks    []func()
+	// leasesEnd is when no other process can be using copies that the writer has ended.
+	leasesEnd  clock.Instant
+	undoBlocks []func()
 }
 
 // table is how far the invalidation of one table has come.
@@ -39,6 +41,9 @@ type table struct {
 	owner  string
 	lines  []string
 	heldAt clock.Instant
+	// delay is that of the copies which the last hold ended. records counts those of the fence that are waited for.
+	delay   time.Duration
+	records int
 	// storeFailed is set if the store's last answer was an error.
 	storeFailed bool
 	// extent says how much has expired, if that is more than the changed rows.

@@ -14,6 +14,9 @@ const maxWaits = 2
 
 // consult gives every slot of the batch a body, from the store or else from the database.
 func (r *run) consult(ctx context.Context) error {
+	if found := r.readCopies(ctx); found {
+		return nil
+	}
 	for waits := 0; ; waits++ {
 		if err := r.get(ctx); err != nil {
 			return err
@@ -60,7 +63,13 @@ func (r *run) consult(ctx context.Context) error {
 // get reads the entries with their tokens.
 func (r *run) get(ctx context.Context) error {
 	storeID, err := r.batch.Get(ctx, r.grant.Epoch)
-	return r.checkStore(storeID, err)
+	if err := r.checkStore(storeID, err); err != nil {
+		return err
+	}
+	if !r.query.Refresh {
+		r.batch.CopyHits()
+	}
+	return nil
 }
 
 // prepare takes the tokens of the missing slots, and looks at their fences.

@@ -71,7 +71,11 @@ func (r *run) fill(ctx context.Context, slots []int, loaded []guard.Loaded, expi
 	}
 	config, longest := r.reader.config, r.ttl()
 	jittered := func() time.Duration { return config.Lifetimes.Jitter(longest) }
-	if err := r.batch.Fill(ctx, kept, entries, expiry, jittered); err != nil {
+	err := r.batch.Fill(ctx, kept, entries, expiry, jittered)
+	if err == nil {
+		err = r.endCopies(ctx)
+	}
+	if err != nil {
 		return config.StoreFailed(ctx, r.plan.table.rowName, began, err)
 	}
 	filled := &r.query.Outcome.Filled

@@ -34,6 +34,7 @@ type table struct {
 	space    guard.Space
 	client   *guard.Client
 	tally    *monitor.Tally
+	isLocal  bool
 	// salt is the result of [Keys].
 	salt    string
 	session catalog.Session
@@ -141,8 +142,9 @@ func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *tab
 		declared: declared,
 		rowName:  rowName,
 		space:    r.database.Space(rowName),
-		client:   r.config.Stores.Of(declared.Policy.Local),
+		client:   r.config.ClientOf(&declared.Policy),
 		tally:    r.config.Monitor.Tally(rowName),
+		isLocal:  r.config.isLocal(&declared.Policy),
 		salt:     salt,
 		session:  *session,
 		key:      keyIndexOf(declared),

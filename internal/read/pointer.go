@@ -50,6 +50,9 @@ func (r *run) follow(ctx context.Context) (found bool, err error) {
 	if !r.values.inUse || len(slots) > 1 || slots[0].Outdated == "" || q.Refresh || q.Depend {
 		return false, nil
 	}
+	if r.batch.MakesCopies() {
+		return false, nil // a list that is filled again gets a copy, and an outdated one never does
+	}
 	byKey := r.plan.lookup.keyPlan()
 	if byKey == nil {
 		return false, nil

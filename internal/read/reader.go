@@ -21,6 +21,7 @@ import (
 	"github.com/kasket-go/kasket/internal/filter"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/sqltext"
 )
@@ -60,8 +61,8 @@ type Claim struct {
 	// Later holds others to claim along with them.
 	Lines, Later []string
 	Client       *guard.Client
-	// Local is set if the store is private on purpose.
-	Local bool
+	// Local is set if the store is private on purpose. Near asks for copies of a shared store's entries instead.
+	Local, Near bool
 }
 
 // Grant is what the control table says of a table that may be read from the cache.
@@ -72,6 +73,8 @@ type Grant struct {
 	Lines [2]string
 	// TTL is for tables that declare none. It is zero for the configured one.
 	TTL time.Duration
+	// Near is set if the table has copies, whichever process asked for them.
+	Near near.Terms
 }
 
 // Lifetimes decides how long keys live. The TTL that a query asks for, and the one that is declared, may be zero.
@@ -102,6 +105,8 @@ type Config struct {
 	MaxRows int
 	// Strict makes a store's error the caller's.
 	Strict bool
+	// Local makes every table local.
+	Local bool
 }
 
 // StoreFailed reports a store's error, and returns it if the caller must see it.

@@ -37,7 +37,9 @@ func (t *table) hasKeys() bool { return len(t.key.Columns) > 0 }
 
 // sealingOf returns the sealing of an index's lookups, or else of its exact entries.
 func (t *table) sealingOf(index declare.Index, isLookup bool) sealing {
-	s := sealing{claim: Claim{Table: t.rowName, Client: t.client, Local: t.declared.Policy.Local}}
+	s := sealing{claim: Claim{Table: t.rowName, Client: t.client}}
+	s.claim.Local = t.isLocal && t.client.InProcess()
+	s.claim.Near = t.isLocal && !t.client.InProcess()
 	s.claim.Lines, s.members = t.linesOf(index, isLookup)
 	if t.declared.Policy.Whole {
 		// Loading will need them all, and they settle together.

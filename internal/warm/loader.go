@@ -210,7 +210,7 @@ func (l *Loader) load(ctx context.Context, force bool) error {
 
 // fill warms every value of every index, and returns the epoch at which it began.
 func (l *Loader) fill(ctx context.Context, t *target, total int64) (epoch int64, err error) {
-	capacity := l.host.Capacity(ctx, l.host.Config.Stores.Of(t.table.Policy.Local))
+	capacity := l.host.Capacity(ctx, l.host.Config.ClientOf(&t.table.Policy))
 	epoch, _ = t.warmer.Database.OpenEpoch(t.rowName)
 	first := true
 	for _, index := range t.table.Indexes {

@@ -13,7 +13,9 @@ import (
 )
 
 // A fence is a sorted set of writers, each scored with the millisecond of the
-// server's clock at which its hold lapses. The key outlasts them all.
+// server's clock at which its hold lapses. The key outlasts them all. A hold
+// counts until the key expires or the next Hold removes it, so whatever that clock
+// does, Release finds its writer only if no reader has overlooked it.
 //
 // ZADD must be the first write: Redis lets a script that has written go on
 // beyond its memory limit.
@@ -26,6 +28,15 @@ local left = redis.call('PTTL', k)
 if left < ttl+0 then redis.call('PEXPIRE', k, ttl) end
 if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end
 end`
+
+// The key then lasts only as long as the holds that are left.
+const releaseScript = `local found = redis.call('ZREM', KEYS[1], ARGV[1])
+local last = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2]
+if last then
+local t = redis.call('TIME')
+redis.call('PEXPIRE', KEYS[1], string.format('%d', last - t[1]*1000 - math.floor(t[2]/1000)))
+end
+return found`
 
 // The key is deleted first, because that must happen even if the server is full.
 const swapScript = `local old = redis.call('MGET', KEYS[1])[1]
@@ -81,7 +92,6 @@ func command(build rueidis.Builder, before []string, group []store.Op, after ...
 
 func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 	var cmds []rueidis.Completed
-	askedTime := false
 	for i := 0; i < len(b.ops); {
 		group := b.group(i)
 		i += len(group)
@@ -111,18 +121,17 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 			eval := []string{"EVAL", holdScript, strconv.Itoa(len(group))}
 			cmds = append(cmds, command(build, eval, group, op.Value, ttl))
 		case store.Held:
-			// A time taken earlier can only make a hold seem to last longer.
-			if !askedTime {
-				cmds = append(cmds, build.Time().Build())
-				askedTime = true
-			}
 			// Of the last two holds, at most one is left out.
-			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-2", "-1", "WITHSCORES").Build())
+			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-2", "-1").Build())
 		case store.Release:
-			cmds = append(cmds, build.Zrem().Key(op.Key).Member(op.Value).Build())
+			cmds = append(cmds, command(build, []string{"EVAL", releaseScript, "1"}, group, op.Value))
 		case store.Swap:
 			ttl := strconv.FormatInt(max(op.TTL.Milliseconds(), 1), 10)
 			cmds = append(cmds, command(build, []string{"EVAL", swapScript, "1"}, group, op.Old, op.Value, ttl))
+		case store.Append:
+			cmds = append(cmds, appendCommands(build, op)...)
+		case store.Tail:
+			cmds = append(cmds, tailCommand(build, op))
 		default:
 			return nil, fmt.Errorf("unknown operation %d", op.Kind)
 		}
@@ -144,6 +153,13 @@ func (b batch) read(replies []rueidis.RedisResult) error {
 			err = r.readGetOrSet(op)
 		case store.Held:
 			err = r.readHeld(op)
+		case store.Release:
+			err = r.readRelease(op)
+		case store.Append:
+			r.next()
+			r.next()
+		case store.Tail:
+			err = r.readTail(op)
 		default:
 			r.next()
 		}
@@ -157,8 +173,6 @@ func (b batch) read(replies []rueidis.RedisResult) error {
 // replyReader goes through the replies to one batch.
 type replyReader struct {
 	replies []rueidis.RedisResult
-	// now is the server's time in milliseconds, or zero before the first Held.
-	now int64
 }
 
 func (r *replyReader) next() *rueidis.RedisResult {
@@ -191,19 +205,19 @@ func (r *replyReader) readGetOrSet(op *store.Op) error {
 }
 
 func (r *replyReader) readHeld(op *store.Op) error {
-	if r.now == 0 {
-		clock, err := r.next().AsIntSlice()
-		if err != nil || len(clock) != 2 || clock[0] <= 0 {
-			return errMalformedReply
-		}
-		r.now = clock[0]*1000 + clock[1]/1000
-	}
-	latest, err := r.next().AsZScores()
+	writers, err := r.next().AsStrSlice()
 	if err != nil {
 		return errMalformedReply
 	}
-	op.Found = slices.ContainsFunc(latest, func(hold rueidis.ZScore) bool {
-		return hold.Score >= float64(r.now) && hold.Member != op.Value
-	})
+	op.Found = slices.ContainsFunc(writers, func(writer string) bool { return writer != op.Value })
+	return nil
+}
+
+func (r *replyReader) readRelease(op *store.Op) error {
+	removed, err := r.next().AsInt64()
+	if err != nil {
+		return errMalformedReply
+	}
+	op.Found = removed > 0
 	return nil
 }

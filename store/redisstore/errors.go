@@ -14,7 +14,8 @@ import (
 const (
 	adviceLogin  = "correct the user name and password"
 	adviceRights = "give the ACL user ~* +info +mget +set +getex +del +eval +time +zadd +zrem +zrange " +
-		"+zremrangebyscore +pttl +pexpire, and where they are used +select +cluster|slots +cluster|info +sentinel"
+		"+zremrangebyscore +pttl +pexpire, for Local +xadd +xrevrange, " +
+		"and where they are used +select +cluster|slots +cluster|info +sentinel"
 	adviceCommands = "use Redis 6.2 or later, with EVAL and the other commands not renamed or disabled"
 )
 

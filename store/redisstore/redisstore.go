@@ -111,7 +111,7 @@ func (s *Store) Check(ctx context.Context) error {
 }
 
 // Traits implements [store.Describer].
-func (*Store) Traits() store.Traits { return store.Traits{Swaps: true} }
+func (*Store) Traits() store.Traits { return store.Traits{Swaps: true, Logs: true} }
 
 // Close closes the connections, which fails the calls in progress and all later
 // ones. Closing again does nothing.

@@ -62,6 +62,7 @@ func Run(t *testing.T, open func(t *testing.T) store.Store, options ...Option) {
 		{"RunsOfOneKind", testRuns},
 		{"ConcurrentHolders", testConcurrentHolders},
 		{"Swap", testSwap},
+		{"Logs", testLogs},
 		{"IDIsStable", testID},
 		{"Deadline", testDeadline},
 	}

@@ -72,6 +72,7 @@ type spec struct {
 	Store        string
 	Build        string
 	WriteThrough bool
+	Local        bool
 	Timeout      time.Duration
 	Connections  int
 	Isolation    sql.IsolationLevel
@@ -175,6 +176,7 @@ func serve(encoded string) {
 	}
 	w.wire = wire
 	cfg := kasket.Config{Store: openStore(t, w.Store), Timeout: w.Timeout, WriteThrough: w.WriteThrough}
+	cfg.Local = w.Local
 	cfg.OnEvent = w.count
 	w.cache = kasket.Plugin(cfg, models...)
 	require.NoError(t, w.db.Use(w.cache))

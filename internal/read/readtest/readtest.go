@@ -17,6 +17,7 @@ import (
 	"github.com/kasket-go/kasket/internal/declare"
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/monitor"
+	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/read"
 	"github.com/kasket-go/kasket/internal/reason"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -133,6 +134,12 @@ func (d *Database) Serves(_, _ string) bool { return !d.OtherOwner }
 
 // Epoch implements [read.Database].
 func (d *Database) Epoch(_, _ string) (int64, bool) { return d.TableEpoch, !d.OtherOwner }
+
+// Log implements [guard.Nearness].
+func (*Database) Log() *near.Log { return nil }
+
+// Near implements [guard.Nearness].
+func (*Database) Near(string) near.Terms { return near.Terms{} }
 
 // MayFill implements [read.Database].
 func (d *Database) MayFill() bool { return !d.Diverged }

@@ -34,7 +34,7 @@ func TestContract(t *testing.T) {
 		},
 		"LeastRights": func(t *testing.T) string {
 			const user = "--user app on >secret ~* +info +mget +set +getex +del +eval +time" +
-				" +zadd +zrem +zrange +zremrangebyscore +pttl +pexpire"
+				" +zadd +zrem +zrange +zremrangebyscore +pttl +pexpire +xadd +xrevrange"
 			return "redis://app:secret@" + testenv.StartRedis(t, strings.Fields(user)...).Addr
 		},
 		"TLS": func(t *testing.T) string {
