@@ -163,7 +163,8 @@ func hasColumn(table *catalog.Table, typed string) bool {
 	if table == nil || name.Schema != "" && !strings.EqualFold(name.Schema, table.Name.Table) {
 		return false
 	}
-	return slices.ContainsFunc(table.Columns, func(c *catalog.Column) bool { return strings.EqualFold(c.Name, name.Table) })
+	isNamed := func(c *catalog.Column) bool { return strings.EqualFold(c.Name, name.Table) }
+	return slices.ContainsFunc(table.Columns, isNamed)
 }
 
 func (d *database) pause(ctx context.Context) (report, error) {

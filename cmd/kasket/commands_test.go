@@ -69,7 +69,8 @@ func TestPauseAndResume(t *testing.T) {
 
 		a.Must(a.Plain.Exec("UPDATE posts SET title = 'while paused'"))
 		require.JSONEq(t, `{"paused": false}`, sh.ok("resume", "--json"))
-		require.Eventually(t, func() bool { return a.Same(post)[0].Kind == kasket.EventHit }, 10*time.Second, 50*time.Millisecond)
+		hits := func() bool { return a.Same(post)[0].Kind == kasket.EventHit }
+		require.Eventually(t, hits, 10*time.Second, 50*time.Millisecond)
 	})
 }
 
@@ -81,18 +82,19 @@ func TestStatusAndComputedValues(t *testing.T) {
 			require.NoError(t, err)
 			return value
 		}
+		a.Warm(apptest.Find[m.Post]("blog_id = ? AND state = ?", 1, "draft"))
 		require.Equal(t, []int{1, 1}, []int{fetch(), fetch()})
 		require.Equal(t, ""+
 			"TABLE       STATE    INDEXES\n"+
 			"(computed)  caching  (*)\n"+
-			"comments    caching  (id) (post_id)\n"+
-			"posts       caching  (blog_id,state) (blog_id) (id) (slug)\n", sh.ok("status"))
+			"comments    caching  (id)\n"+
+			"posts       caching  (blog_id,state) (id)\n", sh.ok("status"))
 
 		require.Equal(t, "Flushed (computed), comments.\n", sh.ok("flush", kasket.Computed, "comments"))
 		require.JSONEq(t, `{"paused": false, "tables": [
 			{"name": "(computed)", "state": "idle", "indexes": []},
 			{"name": "comments", "state": "idle", "indexes": []},
-			{"name": "posts", "state": "caching", "indexes": ["blog_id,state", "blog_id", "id", "slug"]}
+			{"name": "posts", "state": "caching", "indexes": ["blog_id,state", "id"]}
 		]}`, sh.ok("status", "--json"))
 		require.Equal(t, 2, fetch())
 	})
@@ -122,7 +124,8 @@ func TestTablesInOtherSchemas(t *testing.T) {
 	t.Parallel()
 	d := testenv.NewDatabase(t, testenv.Postgres)
 	sh, main := shellAt(t, d), apptest.New(t, d, &m.Post{})
-	main.Must(main.DB.Exec("CREATE SCHEMA archive; CREATE TABLE archive.posts (LIKE posts INCLUDING ALL); CREATE SCHEMA own"))
+	main.Must(main.DB.Exec(
+		"CREATE SCHEMA archive; CREATE TABLE archive.posts (LIKE posts INCLUDING ALL); CREATE SCHEMA own"))
 	main.Must(main.DB.Table("archive.posts").Create(&m.Post{ID: 1}))
 	archived := func(db *gorm.DB) apptest.Answer { return post(db.Table("archive.posts")) }
 	main.Warm(archived)

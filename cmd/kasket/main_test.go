@@ -28,7 +28,8 @@ func urlOf(t *testing.T, d testenv.Database) string {
 	}
 	config, err := mysql.ParseDSN(d.DSN)
 	require.NoError(t, err)
-	u := url.URL{Scheme: d.Kind, User: url.UserPassword(config.User, config.Passwd), Host: config.Addr, Path: config.DBName}
+	user := url.UserPassword(config.User, config.Passwd)
+	u := url.URL{Scheme: d.Kind, User: user, Host: config.Addr, Path: config.DBName}
 	return u.String() + "?charset=utf8mb4,utf8&parseTime=true"
 }
 
@@ -95,7 +96,10 @@ func TestSQLiteFilesAreFoundButNeverCreated(t *testing.T) {
 	dir, sh := t.TempDir(), shell{t: t}
 	t.Chdir(dir)
 	path := filepath.Join(dir, "my app.db")
-	urls := []string{"sqlite:my app.db", "sqlite://my app.db", "sqlite:" + path, "sqlite://" + path, "file:my%20app.db?mode=rwc", "file://" + path}
+	urls := []string{
+		"sqlite:my app.db", "sqlite://my app.db", "sqlite:" + path, "sqlite://" + path,
+		"file:my%20app.db?mode=rwc", "file://" + path,
+	}
 	for _, u := range urls {
 		require.Contains(t, sh.exits(exitFailure, "pause", "--database", u), "my app.db")
 		require.NoFileExists(t, path)
@@ -125,7 +129,9 @@ func TestPasswordsAreNeverPrinted(t *testing.T) {
 			closed.Addr + "#hunter2" + at,
 		} {
 			u := scheme + "://" + rest
-			for _, args := range [][]string{{"status", "--database", u}, {u}, {"-database=" + u}, {"--timeout", u}, {"ddl", "--dialect", u}} {
+			for _, args := range [][]string{
+				{"status", "--database", u}, {u}, {"-database=" + u}, {"--timeout", u}, {"ddl", "--dialect", u},
+			} {
 				var out strings.Builder
 				require.NotZero(t, run(t.Context(), args, func(string) string { return "" }, &out, &out))
 				require.NotContains(t, out.String(), "hunter2", args)
@@ -144,7 +150,8 @@ func TestAStalledDatabaseTimesOut(t *testing.T) {
 			d := testenv.NewDatabase(t, kind)
 			proxy := testenv.NewProxy(t, d.Addr())
 			proxy.Stall()
-			require.Contains(t, shellAt(t, d.Via(proxy.Addr)).exits(exitFailure, "status", "--timeout", "100ms"), "gave up after 100ms")
+			output := shellAt(t, d.Via(proxy.Addr)).exits(exitFailure, "status", "--timeout", "100ms")
+			require.Contains(t, output, "gave up after 100ms")
 		})
 	}
 }

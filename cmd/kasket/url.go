@@ -38,7 +38,8 @@ func serverOf(raw string) (sqltext.Server, error) {
 	scheme, _, found := strings.Cut(raw, ":")
 	server, known := servers[strings.ToLower(scheme)]
 	if !found || !known {
-		return 0, misuse("the database URL must start with postgres, postgresql, mysql, mariadb, sqlite or file, and a colon")
+		return 0, misuse("the database URL must start with postgres, postgresql, mysql, mariadb, " +
+			"sqlite or file, and a colon")
 	}
 	return server, nil
 }
@@ -47,7 +48,8 @@ func parseServerURL(raw string) (*url.URL, error) {
 	u, err := url.Parse(raw)
 	// An unescaped / ? or # ends the host early, and a driver would print the pieces of the password as names.
 	if err != nil || u.Opaque != "" || strings.Contains(cmp.Or(u.RawPath, u.EscapedPath())+u.RawQuery+u.Fragment, "@") {
-		return nil, misuse("the database URL is malformed; characters such as @ / ? # and %% in a name or password must be percent-encoded")
+		return nil, misuse("the database URL is malformed; characters such as @ / ? # and %% " +
+			"in a name or password must be percent-encoded")
 	}
 	return u, nil
 }
@@ -59,7 +61,8 @@ func openPostgres(raw string) (*sql.DB, error) {
 	}
 	config, err := pgx.ParseConfig(u.String())
 	if err != nil {
-		return nil, misuse("the database URL is invalid: %w", cmp.Or(errors.Unwrap(err), errors.New("check its parameters")))
+		return nil, misuse("the database URL is invalid: %w",
+			cmp.Or(errors.Unwrap(err), errors.New("check its parameters")))
 	}
 	// Named statements would outlive the command on a connection of PgBouncer's.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
