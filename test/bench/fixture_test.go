@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	mathrand "math/rand/v2"
@@ -78,12 +79,18 @@ type app struct {
 
 func newApp(b *testing.B, kind, name string) app {
 	b.Helper()
-	db := testenv.NewDatabase(b, kind).Open(b, nil)
+	a := openApp(b, testenv.NewDatabase(b, kind), name)
+	seed(b, a.db, rows, newUser)
+	return a
+}
+
+func openApp(b *testing.B, database testenv.Database, name string) app {
+	b.Helper()
+	db := database.Open(b, nil)
 	pool, err := db.DB()
 	require.NoError(b, err)
 	pool.SetMaxOpenConns(16)
 	pool.SetMaxIdleConns(16)
-	seed(b, db, rows, newUser)
 	return app{db: db, name: name}
 }
 
@@ -105,7 +112,8 @@ func seed[T any](b *testing.B, db *gorm.DB, n int64, row func(id int64) T) {
 
 func (a app) with(b *testing.B, cfg kasket.Config, models ...any) app {
 	b.Helper()
-	cfg.Namespace = rand.Text()
+	cfg.Namespace = cmp.Or(cfg.Namespace, rand.Text())
+	cfg.TTL = time.Hour // so that a long run stays warm
 	a.cache = kasket.Plugin(cfg, models...)
 	require.NoError(b, a.db.Use(a.cache))
 	b.Cleanup(func() { _ = a.cache.Close() })
@@ -141,6 +149,19 @@ func (a app) warm(b *testing.B) app {
 			require.NoError(b, a.db.Find(&[]User{}, column+" IN ?", values).Error)
 		}
 	}
+	return a
+}
+
+// settle waits until reads by each index hit, which in a fleet takes about ten seconds.
+func (a app) settle(b *testing.B) app {
+	b.Helper()
+	require.Eventually(b, func() bool {
+		rate := a.hitRate(0)
+		for _, condition := range []User{{ID: 1}, {Email: emails[1]}, {TeamID: 1}} {
+			a.db.Find(&[]User{}, condition)
+		}
+		return rate() == 1
+	}, time.Minute, 100*time.Millisecond)
 	return a
 }
 

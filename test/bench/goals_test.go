@@ -57,14 +57,20 @@ var zipf = func() (weights []float64) {
 	return weights
 }()
 
-// mixed is 95% reads and 5% updates by key.
-func mixed(read, write func(id int64, r *rand.Rand) error) operation {
+func popularID(r *rand.Rand) int64 {
+	return int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
+}
+
+// The shares of writes in the mixed loads.
+const someWrites, fewWrites = 0.05, 0.001
+
+// mixed is reads by key, and a share of updates by key.
+func mixed(writes float64, read, write func(id int64, r *rand.Rand) error) operation {
 	return func(r *rand.Rand) error {
-		id := int64(1 + sort.SearchFloat64s(zipf, r.Float64()*zipf[rows-1]))
-		if r.IntN(100) < 5 {
-			return write(id, r)
+		if r.Float64() < writes {
+			return write(popularID(r), r)
 		}
-		return read(id, r)
+		return read(popularID(r), r)
 	}
 }
 
@@ -76,7 +82,7 @@ func (a app) write(id int64, r *rand.Rand) error {
 
 // idealMixed is a cache that costs nothing: a hit is GORM's no-op, and each write causes one miss.
 func idealMixed(plain, floor app) contender {
-	return contender{"ideal", mixed(floor.read, func(id int64, r *rand.Rand) error {
+	return contender{"ideal", mixed(someWrites, floor.read, func(id int64, r *rand.Rand) error {
 		return errors.Join(plain.write(id, r), plain.read(id, r))
 	})}
 }
@@ -85,8 +91,8 @@ func raceMixed(b *testing.B, plain, cached app, others ...contender) {
 	cached.warm(b)
 	hits, spared := cached.hitRate(0), cached.hitRate(1)
 	contenders := []contender{
-		{plain.name, mixed(plain.read, plain.write)},
-		{cached.name, mixed(cached.read, cached.write)},
+		{plain.name, mixed(someWrites, plain.read, plain.write)},
+		{cached.name, mixed(someWrites, cached.read, cached.write)},
 	}
 	race(b, 16, append(contenders, others...)...)
 	report(b, cached.name, "%10.1f%% of reads were hits, and %.1f%% sent no query", 100*hits(), 100*spared())
@@ -137,6 +143,44 @@ func cacheAside(b *testing.B) contender {
 	}}
 }
 
+// finders reads through a Finder, by any key and by one that stays in the CPU's cache.
+func finders(b *testing.B, a app) []contender {
+	users, err := kasket.NewFinder[User](a.db)
+	require.NoError(b, err)
+	ctx := b.Context()
+	first := func(id int64) error {
+		_, err := users.First(ctx, id)
+		return err
+	}
+	return []contender{
+		{"any key", func(r *rand.Rand) error { return first(anyID(r)) }},
+		{"100 hot keys", func(r *rand.Rand) error { return first(sameIDs[r.IntN(len(sameIDs))]) }},
+	}
+}
+
+// raceLocal measures Local on Redis. Two caches stand for two processes, each with its own client.
+func raceLocal(b *testing.B, plain app) {
+	join := func(a app) app {
+		cfg := kasket.Config{Store: openRedis(b), Namespace: b.Name()}
+		return a.with(b, cfg, kasket.Model(&User{}).Local())
+	}
+	base := newApp(b, testenv.Postgres, "kasket")
+	both := []app{join(base.beside(b, base.name)), join(base.beside(b, base.name))}
+	for _, a := range both {
+		a.settle(b).warm(b)
+	}
+	b.Run("by key", func(b *testing.B) { raceHits(b, 1, both[0], each(byKey, plain, both[0])...) })
+	b.Run("99.9% reads", func(b *testing.B) {
+		loads := []operation{mixed(fewWrites, both[0].read, both[0].write), mixed(fewWrites, both[1].read, both[1].write)}
+		hits := both[0].hitRate(0)
+		race(b, 16,
+			contender{plain.name, mixed(fewWrites, plain.read, plain.write)},
+			contender{base.name, func(r *rand.Rand) error { return loads[r.IntN(len(loads))](r) }},
+		)
+		report(b, base.name, "%10.1f%% of reads were hits", 100*hits())
+	})
+}
+
 // BenchmarkGoals measures the figures of the README.
 func BenchmarkGoals(b *testing.B) {
 	plain := newApp(b, testenv.Postgres, "PostgreSQL")
@@ -144,6 +188,9 @@ func BenchmarkGoals(b *testing.B) {
 		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{})
 		floor := noOp(b)
 		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, floor, cached, plain)...) })
+		b.Run("finder", func(b *testing.B) {
+			raceHits(b, 1, cached, append(each(byKey, floor), finders(b, cached)...)...)
+		})
 		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
 		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
 		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
@@ -170,5 +217,10 @@ func BenchmarkGoals(b *testing.B) {
 			cached.beside(b, "another process").with(b, kasket.Config{})
 			race(b, 1, each(update, plain, cached)...)
 		})
+	})
+	b.Run("Local", func(b *testing.B) { raceLocal(b, plain) })
+	b.Run("memcached", func(b *testing.B) {
+		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openMemcached(b)})
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
 	})
 }
