@@ -243,6 +243,7 @@ func (c *Cache) openStores(ctx context.Context) error {
 		c.ownStore = memstore.New(memstore.Options{})
 		local = c.ownStore
 	}
+	c.reads.config.Hot = read.NewHot(ctx, local)
 	stores := &c.reads.config.Stores
 	stores.Local = guard.NewClient(local, c.config.Timeout)
 	stores.Shared = stores.Local
@@ -292,6 +293,9 @@ func (c *Cache) stop() {
 		ctx, cancel := context.WithTimeout(context.Background(), 2*control.ViewTTL)
 		defer cancel()
 		c.databases.Close(ctx)
+	}
+	if c.reads.config != nil {
+		c.reads.config.Hot.Clear()
 	}
 	if c.ownStore != nil {
 		_ = c.ownStore.Close() // never fails

@@ -19,7 +19,8 @@ type scanner struct {
 	row    reflect.Type
 	fields []scannedField
 	// scalar is set if that is a number or the like rather than a struct.
-	scalar rowset.Kind
+	scalar  rowset.Kind
+	copying copying
 }
 
 type scannedField struct {
@@ -51,6 +52,7 @@ func newScanner(model *schema.Schema, columns []string) *scanner {
 		}
 		s.fields[i] = compiled
 	}
+	s.copying = copyingOf(s.fields)
 	return s
 }
 
@@ -99,7 +101,7 @@ func (s *scanner) scan(ctx context.Context, rows []rowset.Row, dest reflect.Valu
 		case s.scalar != rowset.Other && len(rows) > 1:
 			return 0, false // a struct takes the first row, but a scalar the last
 		}
-		return 1, s.scanRow(ctx, rows[0], dest)
+		return 1, s.fill(ctx, rows[0], dest, rows[0].Memo != nil && dest.IsZero())
 	}
 	if dest.Kind() != reflect.Slice {
 		return 0, false
@@ -122,7 +124,7 @@ func (s *scanner) scan(ctx context.Context, rows []rowset.Row, dest reflect.Valu
 			target.Set(reflect.New(s.row))
 			target = target.Elem()
 		}
-		if !s.scanRow(ctx, row, target) {
+		if !s.fill(ctx, row, target, true) {
 			return 0, false
 		}
 	}

@@ -2,6 +2,7 @@ package read
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
 	"strings"
 	"sync"
@@ -126,6 +127,14 @@ func (v *lookupValues) slot(g guard.Guard) (slot int, asked bool) {
 	return slot, asked
 }
 
+// tuple returns the tuple of a slot's value.
+func (v *lookupValues) tuple(slot int) int {
+	if v.tuples == nil {
+		return 0
+	}
+	return v.tuples[slot]
+}
+
 // readLookup answers from the entries of the query's values, or returns errNeedsExact.
 func (r *run) readLookup(ctx context.Context) error {
 	terms, ok := r.bind()
@@ -167,9 +176,13 @@ func (r *run) whenUndecided() error {
 
 // readMembers sets result to the members of the query's values, in the order of their entries.
 func (r *run) readMembers(ctx context.Context, result *rowset.Result) error {
-	if err := r.begin(ctx, &r.plan.lookup.sealing); err != nil {
+	if err := r.admit(ctx, &r.plan.lookup.sealing); err != nil {
 		return err
 	}
+	if found := r.readHot(ctx, result); found {
+		return nil
+	}
+	r.newBatch()
 	defer r.batch.Release()
 	if err := r.askLookup(ctx); err != nil {
 		return err
@@ -182,6 +195,9 @@ func (r *run) readMembers(ctx context.Context, result *rowset.Result) error {
 	for i := range slots {
 		if r.needsExact(slots[i].Body) {
 			return errNeedsExact
+		}
+		if merged := r.mergeHot(ctx, result, i); merged {
+			continue
 		}
 		if err := r.merge(result, slots[i].Body); err != nil {
 			return err
@@ -232,7 +248,34 @@ func (r *run) askLookup(ctx context.Context) (err error) {
 
 func sortRows(rows []rowset.Row) {
 	byKey := func(a, b rowset.Row) int { return strings.Compare(a.Key, b.Key) }
-	if !slices.IsSortedFunc(rows, byKey) {
+	if !slices.IsSortedFunc(rows, byKey) && !sortByLastBytes(rows) {
 		slices.SortFunc(rows, byKey)
 	}
+}
+
+// sortByLastBytes sorts rows whose keys differ only in their last bytes, as those of
+// integers do. It sorts plain numbers, which is several times as fast as comparing rows.
+func sortByLastBytes(rows []rowset.Row) (sorted bool) {
+	const lastBytes, positionBits, usualRows = 6, 16, 128
+	size := len(rows[0].Key)
+	if size < lastBytes || len(rows) >= 1<<positionBits {
+		return false
+	}
+	head := rows[0].Key[:size-lastBytes]
+	ranks := slices.Grow(make([]uint64, 0, usualRows), len(rows))
+	for i := range rows {
+		key := rows[i].Key
+		if len(key) != size || key[:len(head)] != head {
+			return false
+		}
+		var last [8]byte
+		copy(last[:], key[len(head):])
+		ranks = append(ranks, binary.BigEndian.Uint64(last[:])|uint64(i))
+	}
+	slices.Sort(ranks)
+	unsorted := append(make([]rowset.Row, 0, usualRows), rows...)
+	for i, rank := range ranks {
+		rows[i] = unsorted[uint16(rank)]
+	}
+	return true
 }

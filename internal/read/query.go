@@ -42,6 +42,7 @@ type Query struct {
 	// plan is nil until the query has met a catalog that lets it be cached.
 	plan    *plan
 	scratch [96]byte
+	keyRoom [96]byte
 }
 
 // State is how a read ended.

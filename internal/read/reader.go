@@ -20,6 +20,7 @@ import (
 	"github.com/kasket-go/kasket/internal/declare"
 	"github.com/kasket-go/kasket/internal/filter"
 	"github.com/kasket-go/kasket/internal/guard"
+	"github.com/kasket-go/kasket/internal/hot"
 	"github.com/kasket-go/kasket/internal/monitor"
 	"github.com/kasket-go/kasket/internal/near"
 	"github.com/kasket-go/kasket/internal/reason"
@@ -101,6 +102,8 @@ type Config struct {
 	Stores       guard.Stores
 	Monitor      *monitor.Monitor
 	Lifetimes    Lifetimes
+	// Hot may be nil.
+	Hot *hot.Tier
 	// MaxRows is the most rows that are cached for one value.
 	MaxRows int
 	// Strict makes a store's error the caller's.

@@ -84,6 +84,15 @@ func (r *run) triesLookup() bool { return r.plan.lookup != nil && !r.query.Exact
 
 // begin starts on an empty batch, which the caller must release, if the control table allows that sealing.
 func (r *run) begin(ctx context.Context, s *sealing) error {
+	err := r.admit(ctx, s)
+	if err == nil {
+		r.newBatch()
+	}
+	return err
+}
+
+// admit fails unless the control table allows a sealing.
+func (r *run) admit(ctx context.Context, s *sealing) error {
 	grant, why, err := r.reader.database.Admit(ctx, &s.claim, r.query.Began)
 	switch {
 	case err != nil:
@@ -94,10 +103,13 @@ func (r *run) begin(ctx context.Context, s *sealing) error {
 	r.sealing = s
 	r.grant = grant
 	r.guards = guard.NewIndex(grant.Lines[0])
-	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
-	r.values = lookupValues{}
 	r.unstored = nil
 	return nil
+}
+
+func (r *run) newBatch() {
+	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
+	r.values = lookupValues{}
 }
 
 // readArguments finds the values that the query fixes, unless an argument rules caching out.

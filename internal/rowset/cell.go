@@ -109,6 +109,7 @@ func (r *Result) Project(positions []int, names string) (ok bool) {
 		if ok := row.Cells(cells); !ok {
 			return false
 		}
+		r.Rows[i].Memo = nil // it is of the whole row
 		if len(positions) == 1 {
 			r.Rows[i].Data = string(cells[positions[0]])
 			continue

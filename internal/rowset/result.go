@@ -37,6 +37,8 @@ type Row struct {
 	// Key sorts rows by primary key, where that is needed.
 	Key  string
 	Data string
+	// Memo is set for a hot row.
+	Memo *Memo
 }
 
 // Layout is the columns of a table, in order.
@@ -151,7 +153,7 @@ func (r *Result) Merge(data string) bool {
 	var h Header
 	h.Names, data, _ = cutField(data)
 	h.Types, data, _ = cutField(data)
-	if h.Types == "" || r.Types != "" && (r.Names != h.Names || len(r.Types) != len(h.Types)) {
+	if !r.takes(h) {
 		return false
 	}
 	rows := r.Rows
@@ -165,6 +167,20 @@ func (r *Result) Merge(data string) bool {
 	}
 	r.Header, r.Rows = h, rows
 	return true
+}
+
+// Add is Merge for a result that is split into its rows already.
+func (r *Result) Add(other *Result) bool {
+	if !r.takes(other.Header) {
+		return false
+	}
+	r.Header = other.Header
+	r.Rows = append(r.Rows, other.Rows...)
+	return true
+}
+
+func (r *Result) takes(h Header) bool {
+	return h.Types != "" && (r.Types == "" || r.Names == h.Names && len(r.Types) == len(h.Types))
 }
 
 func appendField(dst []byte, field string) []byte {

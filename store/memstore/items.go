@@ -9,6 +9,8 @@ import (
 
 	"github.com/maypok86/otter/v2"
 	"github.com/zeebo/xxh3"
+
+	"github.com/kasket-go/kasket/internal/watch"
 )
 
 // overhead is the heap that an item takes besides its value: otter's node, and
@@ -34,6 +36,8 @@ type items struct {
 	removals *removals
 	// used is at least the bytes in use. The sweep corrects it.
 	used atomic.Int64
+	// changes counts each write to a key. An eviction makes no value wrong, so it does not count.
+	changes watch.Counts
 }
 
 func newItems(maxBytes int64, clock *clock) *items {
@@ -71,11 +75,13 @@ func (it *item) answers(check uint64, now time.Duration) bool {
 	return it.check == check && now < it.deadline
 }
 
+func (s *items) isCrowded() bool { return s.used.Load() >= s.maxBytes/2 }
+
 func (s *items) get(key string, now time.Duration) (string, bool) {
 	slot, check := s.hash(key)
 	var it item
 	// Noting a read costs a third of it, and matters only when eviction is near.
-	if s.used.Load() < s.maxBytes/2 {
+	if !s.isCrowded() {
 		entry, _ := s.cache.GetEntryQuietly(slot)
 		it = entry.Value
 	} else {
@@ -95,11 +101,13 @@ func (s *items) set(key, value string, deadline time.Duration) {
 	slot, entry := s.newItem(key, value, deadline)
 	entry.space = spaceOf(key)
 	s.cache.Set(slot, entry)
+	s.changes.Note(slot)
 }
 
 func (s *items) delete(key string) {
 	slot, _ := s.hash(key)
 	s.cache.Invalidate(slot)
+	s.changes.Note(slot)
 }
 
 func (s *items) getOrSet(key, value string, now, deadline time.Duration) string {
@@ -116,6 +124,9 @@ func (s *items) getOrSet(key, value string, now, deadline time.Duration) string 
 		old.deadline = max(old.deadline, deadline)
 		return old, otter.WriteOp
 	})
+	if it.value == value {
+		s.changes.Note(slot) // it may take the place of one that was evicted
+	}
 	return it.value
 }
 
@@ -127,6 +138,7 @@ func (s *items) swap(key, expected, value string, now, deadline time.Duration) {
 		}
 		return old, otter.InvalidateOp
 	})
+	s.changes.Note(slot)
 }
 
 // fits leaves room for the allocator's rounding within otter's 32-bit weights.

@@ -125,5 +125,6 @@ func (s *Store) Close() error {
 	s.closed.Store(true)
 	s.stopSweeping()
 	s.items.cache.InvalidateAll()
+	s.items.changes.NoteAll()
 	return nil
 }
