@@ -29,8 +29,10 @@ func (t *table) watchedStore() *memstore.Store {
 	return s
 }
 
+// usesHot reports whether the read wants rows, from entries that are in this process's memory.
 func (r *run) usesHot() bool {
-	return r.reader.config.Hot != nil && !r.query.Refresh && !r.query.FillOnly
+	isInMemory := r.plan.table.client.InProcess() || r.plan.table.declared.Policy.Local
+	return isInMemory && r.reader.config.Hot != nil && !r.query.Refresh && !r.query.FillOnly
 }
 
 // hotKey returns the key of one value's entry. Its text is appended to room, which must be empty.
