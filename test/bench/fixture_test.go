@@ -155,14 +155,16 @@ func (a app) warm(b *testing.B) app {
 // settle waits until reads by each index hit, which in a fleet takes about ten seconds.
 func (a app) settle(b *testing.B) app {
 	b.Helper()
-	require.Eventually(b, func() bool {
-		rate := a.hitRate(0)
-		for _, condition := range []User{{ID: 1}, {Email: emails[1]}, {TeamID: 1}} {
-			a.db.Find(&[]User{}, condition)
-		}
-		return rate() == 1
-	}, time.Minute, 100*time.Millisecond)
+	require.Eventually(b, a.hitsEachIndex, time.Minute, 100*time.Millisecond)
 	return a
+}
+
+func (a app) hitsEachIndex() bool {
+	rate := a.hitRate(0)
+	for _, condition := range []User{{ID: 1}, {Email: emails[1]}, {TeamID: 1}} {
+		a.db.Find(&[]User{}, condition)
+	}
+	return rate() == 1
 }
 
 // each makes the same work a contender on each app.

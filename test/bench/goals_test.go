@@ -105,8 +105,10 @@ func noOp(b *testing.B) app {
 	return app{db: db, name: "no-op"}
 }
 
-func goRedis(b *testing.B) *redis.Client {
-	options, err := redis.ParseURL(address(b, "KASKET_REDIS"))
+func goRedis(b *testing.B) *redis.Client { return goRedisAt(b, address(b, "KASKET_REDIS")) }
+
+func goRedisAt(b *testing.B, url string) *redis.Client {
+	options, err := redis.ParseURL(url)
 	require.NoError(b, err)
 	client := redis.NewClient(options)
 	b.Cleanup(func() { _ = client.Close() })

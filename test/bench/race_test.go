@@ -45,7 +45,16 @@ func race(b *testing.B, goroutines int, contenders ...contender) {
 			all[i] = append(all[i], runRound(b, c.do, goroutines, uint64(n+1)))
 		}
 	}
+	names := make([]string, len(contenders))
 	for i, c := range contenders {
+		names[i] = c.name
+	}
+	reportRounds(b, names, all)
+}
+
+// reportRounds prints a line of medians for the rounds of each name.
+func reportRounds(b *testing.B, names []string, all [][]round) {
+	for i, name := range names {
 		var times, p99s, allocs, ratios []float64
 		for n, r := range all[i] {
 			times = append(times, r.micros)
@@ -54,7 +63,7 @@ func race(b *testing.B, goroutines int, contenders ...contender) {
 			ratios = append(ratios, r.micros/all[0][n].micros)
 		}
 		ratio := median(ratios)
-		report(b, c.name, "%10.2f µs  p99 %10.1f µs %8.0f allocs  %6.2fx the time  %6.2fx the speed",
+		report(b, name, "%10.2f µs  p99 %10.1f µs %8.0f allocs  %6.2fx the time  %6.2fx the speed",
 			median(times), median(p99s), median(allocs), ratio, 1/ratio)
 	}
 }
