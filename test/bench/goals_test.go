@@ -168,9 +168,10 @@ func raceLocal(b *testing.B, plain app) {
 	}
 	base := newApp(b, testenv.Postgres, "kasket")
 	both := []app{join(base.beside(b, base.name)), join(base.beside(b, base.name))}
-	for _, a := range both {
-		a.settle(b).warm(b)
-	}
+	// The second one's claim may end what the first has cached.
+	both[0].hitsEachIndex()
+	both[1].settle(b).warm(b)
+	both[0].settle(b).warm(b)
 	b.Run("by key", func(b *testing.B) { raceHits(b, 1, both[0], each(byKey, plain, both[0])...) })
 	b.Run("99.9% reads", func(b *testing.B) {
 		loads := []operation{mixed(fewWrites, both[0].read, both[0].write), mixed(fewWrites, both[1].read, both[1].write)}
