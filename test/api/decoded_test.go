@@ -80,7 +80,9 @@ func TestCallersShareNoMemoryWithDecodedRows(t *testing.T) {
 			}),
 			apptest.First[parcel](2),
 			apptest.Into(func(db *gorm.DB, dest *parcel) *gorm.DB { return db.Select("id", "shelf").First(dest, 1) }),
-			apptest.Into(func(db *gorm.DB, dest *shelved) *gorm.DB { return db.Table("parcels").Take(dest, "id = ?", 1) }),
+			apptest.Into(func(db *gorm.DB, dest *shelved) *gorm.DB {
+				return db.Table("parcels").Take(dest, "id = ?", 1)
+			}),
 		)
 		a.Hit(reads...)
 	})

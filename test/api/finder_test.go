@@ -66,7 +66,8 @@ func TestFinderGivesWhatFirstGives(t *testing.T) {
 		}
 		a.Miss(reads...)
 		a.Hit(post(1), slug("p3"))
-		a.Warm(foundFirst(byKey, "id = ?", m.Level(1)), foundFirst(byKey, "id = ?", new(1)), foundFirst(byKey, "id = ?", "1"))
+		a.Warm(foundFirst(byKey, "id = ?", m.Level(1)), foundFirst(byKey, "id = ?", new(1)))
+		a.Warm(foundFirst(byKey, "id = ?", "1"))
 
 		a.Must(retitle(a.DB, 1, "new"))
 		a.Must(a.DB.Create(&m.Post{ID: 7}))
@@ -100,8 +101,8 @@ func TestFinderTakesEveryKindOfModel(t *testing.T) {
 		a := apptest.New(t, d, &m.Account{}, &m.Document{}, &m.Device{}, &m.Membership{}, &m.Shipment{}, &m.Specimen{})
 		id := m.UUID{UUID: uuid.New()}
 		for _, row := range []any{
-			&[]m.Account{{Subdomain: "a"}, {Subdomain: "b"}}, &[]m.Document{{Title: "a"}, {Draft: true}}, &m.Device{ID: id},
-			&m.Membership{AccountID: 1, UserID: 2}, &m.Shipment{Address: &m.Address{City: "Oslo"}},
+			&[]m.Account{{Subdomain: "a"}, {Subdomain: "b"}}, &[]m.Document{{Title: "a"}, {Draft: true}},
+			&m.Device{ID: id}, &m.Membership{AccountID: 1, UserID: 2}, &m.Shipment{Address: &m.Address{City: "Oslo"}},
 			&m.Specimen{At: time.Now(), Digest: []byte("a")},
 		} {
 			a.Must(a.Plain.Create(row))
@@ -111,7 +112,8 @@ func TestFinderTakesEveryKindOfModel(t *testing.T) {
 		unscoped, labels := finderOf[m.Account](a, a.DB.Unscoped()), finderOf[m.Specimen](a, a.DB, "label")
 		isNull := apptest.First[m.Specimen]("label IS NULL")
 		a.Warm(
-			foundFirst(accounts, "id = ?", 1), foundFirst(accounts, "id = ?", 2), foundAll(accounts, "id IN ?", []int{1, 2}),
+			foundFirst(accounts, "id = ?", 1), foundFirst(accounts, "id = ?", 2),
+			foundAll(accounts, "id IN ?", []int{1, 2}),
 			func(db *gorm.DB) apptest.Answer { return foundFirst(unscoped, "id = ?", 2)(db.Unscoped()) },
 			foundFirst(documents, "id = ?", 1),
 			foundFirst(finderOf[m.Device](a, a.DB), "id = ?", id),

@@ -174,7 +174,10 @@ func raceLocal(b *testing.B, plain app) {
 	both[0].settle(b).warm(b)
 	b.Run("by key", func(b *testing.B) { raceHits(b, 1, both[0], each(byKey, plain, both[0])...) })
 	b.Run("99.9% reads", func(b *testing.B) {
-		loads := []operation{mixed(fewWrites, both[0].read, both[0].write), mixed(fewWrites, both[1].read, both[1].write)}
+		var loads []operation
+		for _, a := range both {
+			loads = append(loads, mixed(fewWrites, a.read, a.write))
+		}
 		hits := both[0].hitRate(0)
 		race(b, 16,
 			contender{plain.name, mixed(fewWrites, plain.read, plain.write)},

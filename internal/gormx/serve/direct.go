@@ -49,7 +49,8 @@ func (s *Server) directFor(f *Finder) *direct {
 		return nil
 	}
 	d := &direct{
-		server: s, finder: f, db: f.db.WithContext(f.db.Statement.Context), asked: OptionsOf(f.db), log: gormx.LogOf(f.db),
+		server: s, finder: f, asked: OptionsOf(f.db), log: gormx.LogOf(f.db),
+		db:        f.db.WithContext(f.db.Statement.Context),
 		statement: s.lookUp(built.Statement, built.Statement.SQL.String()),
 		tail:      args[len(samples):],
 		notFound:  f.db.Session(&gorm.Session{}).AddError(gorm.ErrRecordNotFound),

@@ -112,7 +112,8 @@ func (f *Finder) check(values []any) error {
 	}
 	for i, value := range values {
 		if isList(value) {
-			return f.misused("%s takes one value, not a %s; Find takes a list", f.columns[i].Name, reflect.TypeOf(value))
+			return f.misused("%s takes one value, not a %s; Find takes a list",
+				f.columns[i].Name, reflect.TypeOf(value))
 		}
 	}
 	return nil
