@@ -31,7 +31,7 @@ func (t *table) watchedStore() *memstore.Store {
 
 // usesHot reports whether the read wants rows, from entries that are in this process's memory.
 func (r *run) usesHot() bool {
-	isInMemory := r.plan.table.client.InProcess() || r.plan.table.declared.Policy.Local
+	isInMemory := r.plan.table.client.InProcess() || r.grant.Near.Log != nil
 	return isInMemory && r.reader.config.Hot != nil && !r.query.Refresh && !r.query.FillOnly
 }
 

@@ -200,7 +200,7 @@ func raceHits(b *testing.B, goroutines int, cached app, contenders ...contender)
 	b.Helper()
 	rate := cached.hitRate(0)
 	race(b, goroutines, contenders...)
-	require.Greater(b, rate(), 0.99)
+	require.Greater(b, rate(), 0.99, "%+v", cached.cache.Stats())
 }
 
 func address(b *testing.B, variable string) string {
