@@ -1,5 +1,5 @@
-// Package kasket is a GORM plugin that caches finds on the indexes that models
-// declare, and invalidates them when rows are saved. Your queries need no change.
+// Package kasket is a GORM plugin that caches finds on your tables' indexes,
+// and invalidates them when rows are saved. Your queries need no change.
 //
 //	type Post struct {
 //		ID     int64

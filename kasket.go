@@ -39,7 +39,7 @@ const (
 type Config struct {
 	// Store holds the cached rows. The default is 256 MiB in this process. With
 	// several processes a shared store caches far more; they take about 10
-	// seconds to agree before a table is first cached. Whoever opens a store
+	// seconds to agree before an index is first cached. Whoever opens a store
 	// closes it, after the Cache.
 	Store store.Store
 
@@ -68,7 +68,7 @@ type Config struct {
 	MaxCollectionSize int
 
 	// WriteThrough reads saved rows back into the cache before the write returns, at the
-	// cost of queries. Without it only PostgreSQL's updates by key store their row, at none.
+	// cost of queries. Without it only PostgreSQL's updates by key do, which needs no query.
 	WriteThrough bool
 
 	// Timeout bounds one call of the store. The default is 250 ms. A caller with
