@@ -3,6 +3,8 @@ package invalidate_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,8 +41,8 @@ type fleet struct {
 	steps    []string
 	storeErr error
 	hasSpare bool
-	// open lists the server's open transactions.
-	open []string
+	// open names the server's one open transaction.
+	open atomic.Int32
 }
 
 func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
@@ -76,11 +78,13 @@ func (*fleet) TakeConn(context.Context) (gorm.ConnPool, func(), error) { return 
 func (f *fleet) SpareConn(context.Context) (gorm.ConnPool, func(), bool) {
 	return conn{}, func() {}, f.hasSpare
 }
-func (f *fleet) Poll(ctx context.Context, c gorm.ConnPool) error    { return f.writer.Poll(ctx, c) }
-func (*fleet) Tend(string)                                          {}
-func (*fleet) FlushLater()                                          {}
-func (*fleet) HasTablesElsewhere(*change.Set) bool                  { return false }
-func (f *fleet) OpenTransactions(context.Context) ([]string, error) { return f.open, nil }
+func (f *fleet) Poll(ctx context.Context, c gorm.ConnPool) error { return f.writer.Poll(ctx, c) }
+func (*fleet) Tend(string)                                       {}
+func (*fleet) FlushLater()                                       {}
+func (*fleet) HasTablesElsewhere(*change.Set) bool               { return false }
+func (f *fleet) OpenTransactions(context.Context) ([]string, error) {
+	return []string{fmt.Sprint(f.open.Load())}, nil
+}
 func (*fleet) RevokeElsewhere(context.Context, gorm.ConnPool, *change.Set) (bool, error) {
 	return false, nil
 }
@@ -164,14 +168,13 @@ func TestWhatWasHeldAheadIsNotHeldAgain(t *testing.T) {
 
 func TestACommitInDoubtStaysFencedWhileItsTransactionMayBeOpen(t *testing.T) {
 	inFleet(t, func(t *testing.T, f *fleet) {
-		f.open = []string{"the lost one"}
 		_, _, err := f.commit(invalidate.MayLand, nil)
 		require.NoError(t, err)
 		time.Sleep(5 * time.Minute)
 		synctest.Wait()
 		require.NotContains(t, f.steps, "release")
 
-		f.open = []string{"a later one"}
+		f.open.Add(1)
 		time.Sleep(2 * control.ViewTTL)
 		synctest.Wait()
 		require.Equal(t, "release", f.steps[len(f.steps)-1])
