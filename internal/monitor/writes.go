@@ -65,11 +65,6 @@ func (m *Monitor) Wrote(ctx context.Context, w Write) {
 	}
 }
 
-// Invalidated reports a write of which only the table and the extent are known.
-func (m *Monitor) Invalidated(ctx context.Context, table, extent string, took time.Duration) {
-	m.Wrote(ctx, Write{Table: table, Extent: extent, Took: took})
-}
-
 // Saved returns the number of reads that did not reach the database.
 func (c *Counts) Saved() int64 { return c.Hits.Count + c.SharedMisses.Count - c.Verified }
 

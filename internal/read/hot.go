@@ -12,20 +12,25 @@ import (
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/watch"
 	"github.com/kasket-go/kasket/store"
-	"github.com/kasket-go/kasket/store/memstore"
 )
+
+// watchable is an in-process store that can tell when the keys of a read have changed.
+type watchable interface {
+	Nodes(ctx context.Context) []store.Node
+	Watch(reads []store.Op, room []watch.Key) (w watch.Watch, ok bool)
+}
 
 // NewHot returns a tier that takes an eighth as much memory as the in-process store may, or nil if that is unknown.
 func NewHot(ctx context.Context, inProcess store.Store) *hot.Tier {
-	if s, ok := inProcess.(*memstore.Store); ok {
+	if s, ok := inProcess.(watchable); ok {
 		return hot.New(s.Nodes(ctx)[0].MaxBytes / 8)
 	}
 	return nil
 }
 
-// watchedStore returns the table's store if its keys can be watched. One that wraps it may change the keys.
-func (t *table) watchedStore() *memstore.Store {
-	s, _ := t.client.Store.(*memstore.Store)
+// watchedStore returns the table's store if its keys can be watched.
+func (t *table) watchedStore() watchable {
+	s, _ := t.client.Store.(watchable)
 	return s
 }
 

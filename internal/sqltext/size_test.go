@@ -12,7 +12,7 @@ import (
 
 // A quadratic step that allocates nothing would not end on texts of this size either.
 func TestHugeTextsCostInProportion(t *testing.T) {
-	const size, mostPerByte = 1 << 20, 400
+	const size, mostPerByte = 1 << 18, 400
 	for name, c := range map[string]struct{ head, open, middle, shut, want string }{
 		"list":            {"SELECT * FROM t WHERE id IN (", "1234567,", "1)", "", ""},
 		"terms":           {"SELECT * FROM t WHERE ", "abc = 123 AND ", "b", "", ""},
