@@ -130,6 +130,8 @@ func TestTablesInOtherSchemas(t *testing.T) {
 	archived := func(db *gorm.DB) apptest.Answer { return post(db.Table("archive.posts")) }
 	main.Warm(archived)
 	main.Must(main.Plain.Exec("UPDATE archive.posts SET views = 7"))
+	require.Equal(t, "Flushed archive.posts.\n", sh.ok("flush", "Archive.Posts"))
+	main.Miss(archived)
 
 	// This application has a control table of its own.
 	d.DSN += "&search_path=own"
@@ -137,8 +139,7 @@ func TestTablesInOtherSchemas(t *testing.T) {
 	other.Must(other.DB.Create(&m.Post{ID: 1}))
 	makeStale(other)
 
-	require.Equal(t, "Flushed archive.posts, own.posts.\n", sh.ok("flush", "Archive.Posts", "own.posts"))
-	main.Miss(archived)
+	require.Equal(t, "Flushed own.posts.\n", sh.ok("flush", "own.posts"))
 	other.Miss(post)
 }
 

@@ -79,7 +79,7 @@ var (
 	Writing   = passing("write under way",
 		"the table is cached again when a write whose commit cannot be followed has ended")
 	Raced     = passing("raced", "a write changed some of the rows while they were read; nothing to change")
-	Undecided = passing("undecided", "the cached rows do not settle a comparison with NOW(); nothing to change")
+	Undecided = passing("undecided", "the cached rows do not settle a comparison of times; nothing to change")
 	Paused    = passing("paused", "call Resume, or run kasket resume")
 	Settling  = passing("settling", "processes are agreeing on who caches the table, which takes about 10 seconds")
 

@@ -235,6 +235,6 @@ func TestAProgramThatSetsOnThePoolKeepsItsConnection(t *testing.T) {
 		for began := time.Now(); time.Since(began) < 2*time.Second; {
 			a.Must(a.DB.Create(&m.Comment{PostID: 99}))
 		}
-		require.Equal(t, 1, a.Pool.Stats().OpenConnections)
+		require.Equal(t, 1, a.Pool.Stats().Idle, "housekeeping keeps its own connection aside")
 	}, testenv.Postgres, testenv.MariaDB)
 }

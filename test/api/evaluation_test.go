@@ -210,7 +210,7 @@ func TestTheDatabaseDecidesAnExpiryThatIsDue(t *testing.T) {
 		expiry := time.Now().Add(time.Second)
 		a.Must(a.DB.Create(&Pass{Token: "due", ExpiresAt: sql.NullTime{Time: expiry, Valid: true}}))
 		a.Miss(validPass("due", "?", expiry.Add(-time.Hour)))
-		a.Miss(validPass("due", "?", expiry.Add(-10*time.Millisecond)))
+		a.Bypass("undecided", validPass("due", "?", expiry.Add(-10*time.Millisecond)))
 		for {
 			over := time.Since(expiry) > time.Second // MySQL's NOW() has no fraction
 			if valid := validPass("due", "NOW()")(a.DB).RowsAffected == 1; !valid {
