@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strings"
+	"sync"
 	"time"
 
 	gomysql "github.com/go-mysql-org/go-mysql/mysql"
@@ -107,6 +108,11 @@ func (b *binlog) close() {
 }
 
 func (s *stream) Read(ctx context.Context, sink follow.Sink) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var keeper sync.WaitGroup
+	defer keeper.Wait()
+	defer cancel()
+	keeper.Go(func() { s.keepLock(ctx) })
 	r := newReader(sink, s.db, s.schemas)
 	for {
 		e, err := s.binlog.events.GetEvent(ctx)

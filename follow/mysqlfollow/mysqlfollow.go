@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -95,6 +96,19 @@ func (s *stream) Lead(ctx context.Context, tables []follow.Table) (err error) {
 	s.schemas.watch(append(slices.Clip(tables), s.control))
 	s.binlog, err = s.openBinlog(ctx)
 	return err
+}
+
+// keepLock keeps the lock's connection from timing out while a beat waits behind a large transaction.
+func (s *stream) keepLock(ctx context.Context) {
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for s.lock.PingContext(ctx) == nil { // Cover reports a failure
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // Cover reports on whole schemas, since the binlog has every table.

@@ -55,9 +55,15 @@ const surveySQL = `
 		SELECT '', '', prrelid FROM pg_publication_rel JOIN pub ON prpubid = pub.oid
 		WHERE prrelid NOT IN (SELECT oid FROM family))
 	SELECT parts.nspname, parts.relname, n.nspname, c.relname, c.oid::bigint, c.relkind::text, c.relpersistence = 'p',
-		c.relreplident = 'f' OR EXISTS (
+		(c.relreplident = 'f' OR EXISTS (
 			SELECT FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
-			AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END),
+			AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident ELSE false END))
+		-- From version 18 on, a generated column in the identity makes updates fail too.
+		AND NOT (current_setting('server_version_num')::int >= 180000 AND EXISTS (
+			SELECT FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attgenerated <> '' AND NOT a.attisdropped
+			AND (c.relreplident = 'f' OR EXISTS (
+				SELECT FROM pg_index i WHERE i.indrelid = c.oid AND a.attnum = ANY (i.indkey)
+				AND CASE c.relreplident WHEN 'd' THEN i.indisprimary ELSE i.indisreplident END)))),
 		COALESCE(r.oid::bigint, 0),
 		COALESCE(pub.is_plain AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL, false),
 		concat_ws('/', c.oid, c.relfilenode, r.oid, pub.version)

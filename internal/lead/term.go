@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"sync"
+	"time"
 
 	"github.com/kasket-go/kasket/follow"
 	"github.com/kasket-go/kasket/internal/clock"
@@ -91,15 +92,18 @@ func (t *term) keepBeating(ctx context.Context) error {
 	}
 }
 
+// beatPatience lets a beat queue behind a transaction of a million rows. It also bounds the log that is kept.
+const beatPatience = 25 * time.Second
+
 var (
 	errNoBeat = fmt.Errorf("a write to %s has not come back in the stream of changes within %v",
-		control.TableName, patience)
+		control.TableName, beatPatience)
 	errNotRevoked = errors.New("a change could neither be expired nor be revoked")
 )
 
 // beatOnce tells readers what the last beat has proved, and proves the next step.
 func (t *term) beatOnce(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errNoBeat)
+	ctx, cancel := context.WithTimeoutCause(ctx, beatPatience, errNoBeat)
 	defer cancel()
 	table, conn := t.database.ControlTable(), t.stream.DB()
 	t.database.Refresh(ctx, database.Reader, clock.Now())

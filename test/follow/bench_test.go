@@ -110,7 +110,7 @@ func BenchmarkMillionRows(b *testing.B) {
 		b.ReportMetric(1e6/time.Since(committed).Seconds(), "rows/s")
 		b.ReportMetric(float64(most>>20), "heap-MiB")
 		for _, warning := range a.Warnings() {
-			b.Log(warning) // a leader that is ten seconds behind skips the rest
+			require.NotContains(b, warning, "follows the database again", "the leader has skipped the rest")
 		}
 	})
 }
