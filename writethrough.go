@@ -17,7 +17,7 @@ func (c *Cache) writeThrough(ctx context.Context, d *database.Database, changes 
 		return
 	}
 	// The write is done, and must not wait long for a connection.
-	ctx, cancel := context.WithTimeout(ctx, control.ViewTTL)
+	ctx, cancel := context.WithTimeout(ctx, control.ViewTTL+database.ExtraPatience)
 	defer cancel()
 	declarations := c.reads.config.Declarations
 	for _, changed := range changes.Tables {

@@ -59,3 +59,18 @@ func (c *Call) OnReturning(
 	}
 	return reply, &Updated{Values: row, Transaction: uint32(transaction)}, nil
 }
+
+// IsLarge reports whether the call sends so much that its row is better read when it is needed.
+func (c *Call) IsLarge() bool {
+	const large = 256 << 10
+	size := len(c.SQL)
+	for _, arg := range c.Args {
+		switch arg := arg.(type) {
+		case string:
+			size += len(arg)
+		case []byte:
+			size += len(arg)
+		}
+	}
+	return size > large
+}

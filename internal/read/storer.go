@@ -88,5 +88,8 @@ func (s *Storer) Row(
 		Digest: guard.NewDigest(text), Body: t.body(ctx, result, 1),
 		Expiry: guard.ExpiryIn(ttl), TTL: s.config.Lifetimes.Jitter(ttl),
 	}
+	if row.Body[0] == tooBig {
+		s.Suspend() // or each update of such a row would return it in vain
+	}
 	return row, row.Body[0] == cacheable
 }

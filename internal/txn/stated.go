@@ -103,7 +103,7 @@ func (t *transaction) runAhead(
 func (h *Host) writeThrough(
 	sc *scope, s *statement, stated *change.Table, affected *catalog.Affected,
 ) *database.WriteThrough {
-	if !h.CanReturn || changesOthers(affected) || sc.hasOwnSettings {
+	if !h.CanReturn || changesOthers(affected) || sc.hasOwnSettings || s.call.IsLarge() {
 		return nil
 	}
 	return sc.database.WriteThrough(s.call.Statement.Write, stated)

@@ -149,10 +149,10 @@ func TestOptimisticLockingUnderReadCommittedExpiresOnlyItsRow(t *testing.T) {
 			"UPDATE logins SET amount = 2", "UPDATE logins SET amount = 3, email = 'c'", "DELETE FROM logins",
 		} {
 			a.Must(a.DB.Exec(write + " WHERE id = 1 AND amount = 0"))
-			a.Hit(own...)
+			a.Warm(own...)
 			a.Must(a.DB.Exec(write+" WHERE id = 1 AND amount = ?", version+1))
-			a.Miss(own[0], own[2])
-			a.Warm(own[1])
+			a.Miss(own[2])
+			a.Warm(own...)
 			a.Hit(others...)
 		}
 	}, testenv.Postgres, testenv.MariaDB, testenv.MySQL)
@@ -181,12 +181,14 @@ func TestRowThatComesToMatchIsNotMissed(t *testing.T) {
 				if strings.HasPrefix(sql, write) {
 					a.Wire.Before(nil)
 					a.Must(a.DB.Create(&Login{ID: 2, Email: "late", Team: 2, Amount: 1}))
-					a.Warm(late...)
+					for _, read := range late {
+						a.Same(read) // it is cached, unless the write has fenced it ahead
+					}
 				}
 				return nil
 			})
 			require.EqualValues(t, 2, a.Must(a.DB.Exec(write)).RowsAffected, write)
-			a.Miss(late...)
+			a.Warm(late...)
 		}
 	}, testenv.Postgres, testenv.MariaDB, testenv.MySQL)
 }
