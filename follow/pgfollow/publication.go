@@ -71,13 +71,14 @@ func (p *publication) exists(ctx context.Context) (exists bool, err error) {
 
 // ensure has the publication exist, with the control table in it.
 func (p *publication) ensure(ctx context.Context) error {
-	problem, fix, err := p.diagnose(ctx)
+	_, fix, err := p.diagnose(ctx)
 	if err != nil || fix == "" {
 		return err
 	}
 	_, refusal := p.db.ExecContext(ctx, fix)
 	// Another process may have been quicker.
-	if problem, fix, err = p.diagnose(ctx); err != nil || fix == "" {
+	problem, fix, err := p.diagnose(ctx)
+	if err != nil || fix == "" {
 		return err
 	}
 	if refusal != nil {

@@ -3,7 +3,6 @@ package api_test
 import (
 	"crypto/rand"
 	"database/sql"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -150,7 +149,7 @@ func TestColumnsNeedNotListTheColumnOfSoftDelete(t *testing.T) {
 		a.Hit(ids((*gorm.DB).Unscoped))
 		require.NotEmpty(t, entries)
 		for len(entries) > 0 {
-			require.NotContains(t, fmt.Sprintf("%s", (<-entries).Value), "top secret")
+			require.NotContains(t, (<-entries).Value, "top secret")
 		}
 	})
 }

@@ -109,7 +109,9 @@ func TestAFleetOutlivesARestartOfTheDatabase(t *testing.T) {
 		t.Parallel()
 		start := testenv.StartPostgres
 		if kind == testenv.MySQL {
-			start = func(t testing.TB, _ ...string) (*testenv.Server, testenv.Database) { return testenv.StartMySQL(t, kind) }
+			start = func(t testing.TB, _ ...string) (*testenv.Server, testenv.Database) {
+				return testenv.StartMySQL(t, kind)
+			}
 		}
 		server, database := start(t)
 		f := newFleet(t, database, redisURL(testenv.StartRedis(t)))
