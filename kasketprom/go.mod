@@ -3,7 +3,7 @@ module github.com/kasket-go/kasket/kasketprom
 go 1.26.0
 
 require (
-	github.com/kasket-go/kasket v0.0.0-20270102152350-ac8ef7f789f9
+	github.com/kasket-go/kasket v0.0.0-20270102154122-7b7bd8138cc5
 	github.com/prometheus/client_golang v1.21.1
 )
 
