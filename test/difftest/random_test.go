@@ -84,7 +84,9 @@ func newTrial(t *testing.T, database, twin testenv.Database, seed uint64, total 
 		sought: map[string][]any{},
 	}
 	config := func() *gorm.Config {
-		return &gorm.Config{PrepareStmt: seed&1 != 0, NowFunc: func() time.Time { return tr.now }}
+		// Even without kasket, mattn's driver leaves a prepared Exec with RETURNING unfinished, and later commits fail.
+		prepares := seed&1 != 0 && testenv.SQLiteDriver != "mattn"
+		return &gorm.Config{PrepareStmt: prepares, NowFunc: func() time.Time { return tr.now }}
 	}
 	tr.app = openApp(t, database, config())
 	tr.app.Plain = database.Open(t, config())
