@@ -71,7 +71,10 @@ func (p *pool) held() gorm.ConnPool {
 // runToLearn runs a write in a transaction of its own, where the application cannot tell. On
 // a connection that it holds, it may have a transaction already, or ask about its last statement.
 func (p *pool) runToLearn(ctx context.Context, d *database.Database, s *statement) (change.Reply, error) {
-	if isConn(p.base) || !gormx.CanBegin(p.base) {
+	// Some SQLite drivers fail on what follows a semicolon, when the write before it has committed.
+	write := s.call.Statement.Write
+	mayFailLate := write != nil && write.GoesOn() && d.Catalogs.Latest().Dialect.Server == sqltext.SQLite
+	if mayFailLate || isConn(p.base) || !gormx.CanBegin(p.base) {
 		return p.runOnConn(ctx, d, s)
 	}
 	o, err := p.host.begin(ctx, d, p.base, nil)
