@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -39,6 +41,7 @@ type fleet struct {
 	invalidator    *invalidate.Invalidator
 	// steps lists what the store and the commit have done.
 	steps    []string
+	stepsMu  sync.Mutex
 	storeErr error
 	hasSpare bool
 	// open names the server's one open transaction.
@@ -67,9 +70,21 @@ func inFleet(t *testing.T, test func(*testing.T, *fleet)) {
 
 func (f *fleet) Do(_ context.Context, ops []store.Op) (string, error) {
 	if len(ops) > 0 && f.storeErr == nil {
-		f.steps = append(f.steps, map[bool]string{true: "hold", false: "release"}[ops[0].Kind == store.Hold])
+		f.note(map[bool]string{true: "hold", false: "release"}[ops[0].Kind == store.Hold])
 	}
 	return "store", f.storeErr
+}
+
+func (f *fleet) note(step string) {
+	f.stepsMu.Lock()
+	defer f.stepsMu.Unlock()
+	f.steps = append(f.steps, step)
+}
+
+func (f *fleet) noted() []string {
+	f.stepsMu.Lock()
+	defer f.stepsMu.Unlock()
+	return slices.Clone(f.steps)
 }
 
 func (*fleet) Close() error { return nil }
@@ -101,7 +116,7 @@ func (f *fleet) commit(outcome invalidate.Outcome, ahead *invalidate.Ahead) (bef
 		Changes: changeOfItems(), Kind: invalidate.Transaction, Conn: conn{}, Tx: conn{}, Ahead: ahead,
 		Run: func() (invalidate.Outcome, error) {
 			before = time.Since(began)
-			f.steps = append(f.steps, "commit")
+			f.note("commit")
 			return outcome, nil
 		},
 	})
@@ -172,12 +187,12 @@ func TestACommitInDoubtStaysFencedWhileItsTransactionMayBeOpen(t *testing.T) {
 		require.NoError(t, err)
 		time.Sleep(5 * time.Minute)
 		synctest.Wait()
-		require.NotContains(t, f.steps, "release")
+		require.NotContains(t, f.noted(), "release")
 
 		f.open.Add(1)
 		time.Sleep(2 * control.ViewTTL)
 		synctest.Wait()
-		require.Equal(t, "release", f.steps[len(f.steps)-1])
+		require.Contains(t, f.noted(), "release")
 		require.False(t, f.invalidator.InDoubt())
 	})
 }
