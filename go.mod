@@ -5,7 +5,6 @@ go 1.26.0
 // These are minimums, kept low so that adopting kasket upgrades little.
 // "make test-oldest" tests them.
 require (
-	github.com/bradfitz/gomemcache v0.0.0-20250403215159-8d39553ac7cf
 	github.com/google/uuid v1.3.0
 	github.com/maypok86/otter/v2 v2.4.0
 	github.com/redis/rueidis v1.0.69

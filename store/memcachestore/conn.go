@@ -1,19 +1,20 @@
 package memcachestore
 
 import (
+	"bufio"
 	"context"
 	"net"
-	"time"
-
-	"github.com/bradfitz/gomemcache/memcache"
 )
 
-// conn is a gomemcache client confined to one socket. With gomemcache's own
-// pool a call could not be interrupted, nor tied to the server that answered it.
+// bufferSize is less than any socket takes without waiting for its peer.
+const bufferSize = 16 << 10
+
+// conn is one socket, so that a call can be interrupted, and tied to the server that answered it.
 type conn struct {
-	socket net.Conn
-	client *memcache.Client
-	server string // the server's id, once asked
+	socket  net.Conn
+	replies *bufio.Reader
+	request []byte
+	server  string // the server's id, once asked
 }
 
 func dial(ctx context.Context, addr string) (*conn, error) {
@@ -25,24 +26,46 @@ func dial(ctx context.Context, addr string) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	client := memcache.New("/unused") // a path, so that it resolves no name
-	client.DialContext = func(context.Context, string, string) (net.Conn, error) {
-		return borrowed{socket}, nil
-	}
-	return &conn{socket: socket, client: client}, nil
+	replies := bufio.NewReaderSize(socket, bufferSize)
+	return &conn{socket: socket, replies: replies, request: make([]byte, bufferSize)}, nil
 }
 
 func (c *conn) close() { _ = c.socket.Close() }
 
-// borrowed is a [net.Conn] whose lifetime gomemcache has no say in.
-type borrowed struct{ socket net.Conn }
+// exchange sends commands and reads their replies, in one round trip. After an error the conn must be closed.
+func (c *conn) exchange(commands ...*command) (err error) {
+	if len(commands) == 0 {
+		return nil
+	}
+	request := c.request[:0]
+	for _, cmd := range commands {
+		if request, err = cmd.appendTo(request); err != nil {
+			return err
+		}
+	}
+	if len(request) > bufferSize {
+		// The server stops reading while its replies are not read. If the write fails, so does the read.
+		go func() { _, _ = c.socket.Write(request) }()
+	} else if _, err := c.socket.Write(request); err != nil {
+		return err
+	}
+	for _, cmd := range commands {
+		if err := cmd.readReply(c.replies); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
-func (b borrowed) Read(p []byte) (int, error)  { return b.socket.Read(p) }
-func (b borrowed) Write(p []byte) (int, error) { return b.socket.Write(p) }
-func (b borrowed) LocalAddr() net.Addr         { return b.socket.LocalAddr() }
-func (b borrowed) RemoteAddr() net.Addr        { return b.socket.RemoteAddr() }
-
-func (borrowed) Close() error                     { return nil }
-func (borrowed) SetDeadline(time.Time) error      { return nil }
-func (borrowed) SetReadDeadline(time.Time) error  { return nil }
-func (borrowed) SetWriteDeadline(time.Time) error { return nil }
+// get reads some keys.
+func (c *conn) get(keys ...string) ([]item, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	cmd := &command{verb: gets, items: make([]item, len(keys))}
+	for i, key := range keys {
+		cmd.items[i].key = key
+	}
+	err := c.exchange(cmd)
+	return cmd.items, err
+}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/kasket-go/kasket/store"
 )
 
 // A fence is a list of holders, changed with CAS. Only the server's expiry
@@ -20,6 +20,8 @@ type holder struct {
 	Lease  string        `json:"l,omitempty"`
 }
 
+func holderOf(hold *store.Op) holder { return holder{Writer: []byte(hold.Value), TTL: hold.TTL} }
+
 const (
 	leasePrefix = "kasket:lease:"
 	// pruneAbove is how many holders a fence gathers before lapsed ones are looked for.
@@ -28,102 +30,102 @@ const (
 
 var errBadFence = errors.New("a fence's key holds something else")
 
-func (c *conn) hold(key, writer string, ttl time.Duration) error {
-	own := holder{Writer: []byte(writer), TTL: ttl}
-	for {
-		fence := &memcache.Item{Key: key}
-		if err := encode(fence, []holder{own}); err != nil {
-			return err
+// finishHolds joins the fences that could not be added, and reports whether there were any.
+func (c *conn) finishHolds(holds []*store.Op, adds []*command) (joined bool, err error) {
+	for i, op := range holds {
+		if adds[i].stored {
+			continue
 		}
-		if err := c.client.Add(fence); !errors.Is(err, memcache.ErrNotStored) {
-			return err
-		}
-		if err := c.lease(&own); err != nil {
-			return err
-		}
-		if err := c.join(key, own); !errors.Is(err, memcache.ErrCacheMiss) {
-			return err
+		joined = true
+		if err := c.join(op.Key, holderOf(op)); err != nil {
+			return false, err
 		}
 	}
+	return joined, nil
 }
 
+// join tries until no other writer has come first.
 func (c *conn) join(key string, own holder) error {
-	return c.update(key, func(holders []holder) (_ []holder, err error) {
-		if len(holders) > pruneAbove {
-			holders, err = c.live(holders)
-			if err != nil {
-				return nil, err
-			}
-		}
-		for i := range holders {
-			if err := c.lease(&holders[i]); err != nil {
-				return nil, err
-			}
-		}
-		return append(holders, own), nil
-	})
-}
-
-func (c *conn) release(key, writer string) error {
-	errAbsent := memcache.ErrCacheMiss
-	err := c.update(key, func(holders []holder) ([]holder, error) {
-		others := slices.DeleteFunc(holders, func(h holder) bool { return string(h.Writer) == writer })
-		if len(others) == len(holders) {
-			return nil, errAbsent // a write would extend a lone holder
-		}
-		return others, nil
-	})
-	if errors.Is(err, errAbsent) {
-		return nil
-	}
-	return err
-}
-
-// held reports whether fence, which may be nil, has a holder that has not lapsed.
-func (c *conn) held(fence *memcache.Item) (bool, error) {
-	if fence == nil {
-		return false, nil
-	}
-	holders, err := decode(fence)
-	if err != nil {
-		return false, err
-	}
-	holders, err = c.live(holders)
-	return len(holders) > 0, err
-}
-
-// update changes an existing fence, trying again when another writer came first.
-func (c *conn) update(key string, change func([]holder) ([]holder, error)) error {
 	for {
-		fence, err := c.client.Get(key)
+		fences, err := c.get(key)
 		if err != nil {
 			return err
 		}
-		holders, err := decode(fence)
+		holders, err := decode(fences[0])
+		if err == nil && len(holders) > pruneAbove {
+			holders, err = c.live(holders)
+		}
 		if err != nil {
 			return err
 		}
-		holders, err = change(holders)
-		if err != nil {
-			return err
+		holders = append(holders, own)
+		write := add
+		if fences[0].found {
+			write = compareAndSwap
+			if err := c.giveLeases(holders); err != nil {
+				return err
+			}
 		}
-		if err := encode(fence, holders); err != nil {
-			return err
-		}
-		if err := c.client.CompareAndSwap(fence); !errors.Is(err, memcache.ErrCASConflict) {
+		cmd := writeFence(write, fences[0], holders)
+		if err := c.exchange(cmd); err != nil || cmd.stored {
 			return err
 		}
 	}
 }
 
-// lease gives h a lease if it has none. A first holder's age is not known, so
-// its TTL starts again, this once.
-func (c *conn) lease(h *holder) error {
-	if h.Lease != "" {
-		return nil
+// giveLeases gives a lease to the holders that have none. A first holder's age
+// is not known, so its TTL starts again, this once.
+func (c *conn) giveLeases(holders []holder) error {
+	var sets []*command
+	for i := range holders {
+		if h := &holders[i]; h.Lease == "" {
+			h.Lease = rand.Text()
+			sets = append(sets, newCommand(set, item{key: leasePrefix + h.Lease}, atLeast(h.TTL)))
+		}
 	}
-	h.Lease = rand.Text()
-	return c.client.Set(&memcache.Item{Key: leasePrefix + h.Lease, Expiration: atLeast(h.TTL)})
+	return c.exchange(sets...)
+}
+
+// finishReleases takes the writers out of fences that have just been read.
+func (c *conn) finishReleases(releases []*store.Op, fences []item) error {
+	var swaps []*command
+	var changing []*store.Op
+	for i, op := range releases {
+		holders, err := decode(fences[i])
+		if err != nil {
+			return err
+		}
+		others := slices.DeleteFunc(holders, func(h holder) bool { return string(h.Writer) == op.Value })
+		if len(others) < len(holders) { // any other write would extend a lone holder
+			swaps = append(swaps, writeFence(compareAndSwap, fences[i], others))
+			changing = append(changing, op)
+		}
+	}
+	if err := c.exchange(swaps...); err != nil {
+		return err
+	}
+	var overtaken []*store.Op
+	for i, op := range changing {
+		if !swaps[i].stored {
+			overtaken = append(overtaken, op)
+		}
+	}
+	return c.run(overtaken)
+}
+
+// finishHelds finds whether fences that have just been read have a holder that has not lapsed.
+func (c *conn) finishHelds(helds []*store.Op, fences []item) error {
+	for i, op := range helds {
+		holders, err := decode(fences[i])
+		if err == nil {
+			holders, err = c.live(holders)
+		}
+		if err != nil {
+			return err
+		}
+		op.Found = len(holders) > 0
+	}
+	return nil
 }
 
 func (c *conn) live(holders []holder) ([]holder, error) {
@@ -133,31 +135,31 @@ func (c *conn) live(holders []holder) ([]holder, error) {
 			keys = append(keys, leasePrefix+h.Lease)
 		}
 	}
-	leases, err := c.client.GetMulti(keys) // sends nothing for no keys
-	if err != nil {
-		return nil, err
+	leases, err := c.get(keys...)
+	lapsed := map[string]bool{}
+	for _, lease := range leases {
+		lapsed[lease.key] = !lease.found
 	}
-	return slices.DeleteFunc(holders, func(h holder) bool {
-		return h.Lease != "" && leases[leasePrefix+h.Lease] == nil
-	}), nil
+	return slices.DeleteFunc(holders, func(h holder) bool { return lapsed[leasePrefix+h.Lease] }), err
 }
 
-func encode(fence *memcache.Item, holders []holder) (err error) {
+// writeFence returns the command that gives a fence these holders.
+func writeFence(v verb, fence item, holders []holder) *command {
 	var longest time.Duration
 	for _, h := range holders {
 		longest = max(longest, h.TTL)
 	}
-	fence.Expiration = atLeast(longest)
+	expiration := atLeast(longest)
 	if len(holders) == 0 {
-		fence.Expiration = -1 // expired already: a delete that honours CAS
+		expiration = -1 // expired already: a delete that honours CAS
 	}
-	fence.Value, err = json.Marshal(holders)
-	return err
+	value, _ := json.Marshal(holders) // their fields always can be
+	fence.value = string(value)
+	return newCommand(v, fence, expiration)
 }
 
-func decode(fence *memcache.Item) ([]holder, error) {
-	var holders []holder
-	if err := json.Unmarshal(fence.Value, &holders); err != nil {
+func decode(fence item) (holders []holder, err error) {
+	if fence.found && json.Unmarshal([]byte(fence.value), &holders) != nil {
 		return nil, errBadFence
 	}
 	return holders, nil

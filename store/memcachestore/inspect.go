@@ -25,12 +25,11 @@ func (s *Store) Nodes(ctx context.Context) []store.Node {
 	return nodes
 }
 
-// stats speaks the protocol itself, since gomemcache lacks the command.
 func (c *conn) stats(info *store.Node) error {
 	if _, err := io.WriteString(c.socket, "stats\r\n"); err != nil {
 		return err
 	}
-	lines := bufio.NewScanner(c.socket)
+	lines := bufio.NewScanner(c.replies)
 	for lines.Scan() {
 		if lines.Text() == "END" {
 			return nil

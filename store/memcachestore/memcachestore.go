@@ -13,7 +13,6 @@ package memcachestore
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -68,9 +67,9 @@ func Open(addrs ...string) (*Store, error) {
 // Traits implements [store.Describer].
 func (*Store) Traits() store.Traits { return store.Traits{InProcess: false} }
 
-// Do implements [store.Store]. A batch of reads takes one round trip to each
-// server that it touches. Errors that last until someone changes a server wrap
-// [store.ErrUnsuitable].
+// Do implements [store.Store]. A batch takes one round trip to each server that it
+// touches, or two if it releases fences, and more where writers meet. Errors
+// that last until someone changes a server wrap [store.ErrUnsuitable].
 func (s *Store) Do(ctx context.Context, ops []store.Op) (string, error) {
 	if err := s.awaitSurvey(ctx); err != nil {
 		return "", err
@@ -114,7 +113,7 @@ func (s *Store) awaitSurvey(ctx context.Context) error {
 	}
 }
 
-// part is the operations of a batch that share a connection.
+// part is the operations of a batch that go to one node.
 type part struct {
 	node *node
 	ops  []*store.Op
@@ -128,14 +127,8 @@ func (s *Store) plan(v *view, ops []store.Op) []part {
 	}
 	var parts []part
 	for n, share := range shares {
-		switch {
-		case len(share) == 0:
-		case !slices.ContainsFunc(share, writes):
+		if len(share) > 0 {
 			parts = append(parts, part{s.nodes[n], share})
-		default:
-			for _, ops := range fanout.Split(share) {
-				parts = append(parts, part{s.nodes[n], ops})
-			}
 		}
 	}
 	return parts

@@ -60,7 +60,7 @@ func (n *node) lend(ctx context.Context, use func(*conn) error) error {
 		return err
 	}
 
-	// gomemcache takes no context, but closing the socket ends its call.
+	// Closing the socket ends the call.
 	stop := context.AfterFunc(ctx, c.close)
 	err = use(c)
 	interrupted := !stop()

@@ -1,13 +1,9 @@
 package memcachestore
 
 import (
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/kasket-go/kasket/store"
 )
@@ -15,129 +11,110 @@ import (
 // maxTTL is the longest expiry that memcached does not take for a date.
 const maxTTL = 30 * 24 * time.Hour
 
-func writes(op *store.Op) bool { return op.Kind != store.Get && op.Kind != store.Held }
-
+// run runs ops in order. They share a round trip as far as mayFollow lets them.
 func (c *conn) run(ops []*store.Op) error {
 	for len(ops) > 0 {
-		var err error
-		n := leadingReads(ops)
-		if n > 0 {
-			err = c.read(ops[:n])
-		} else {
-			n = 1
-			err = c.write(ops[0])
+		var (
+			commands []*command
+			steps    []step
+		)
+		for len(ops) > 0 && mayFollow(steps, ops[0].Kind) {
+			s, err := stepOf(ops)
+			if err != nil {
+				return err
+			}
+			commands = append(commands, s.commands...)
+			steps = append(steps, s)
+			ops = ops[len(s.ops):]
+		}
+		if err := c.exchange(commands...); err != nil {
+			return err
+		}
+		if err := c.finish(steps); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// step is some operations of one kind, and the commands that begin them.
+type step struct {
+	kind     store.Kind
+	ops      []*store.Op
+	commands []*command
+}
+
+// mayFollow reports whether an operation may be sent before some steps are finished.
+// Deletes may follow Holds, because they can be sent again if a fence was not yet up.
+func mayFollow(steps []step, next store.Kind) bool {
+	return !slices.ContainsFunc(steps, func(s step) bool {
+		return s.kind == store.Release || s.kind == store.Hold && next != store.Delete
+	})
+}
+
+// stepOf returns the step of the first operations.
+func stepOf(ops []*store.Op) (step, error) {
+	s := step{kind: ops[0].Kind, ops: ops}
+	if n := slices.IndexFunc(ops, func(op *store.Op) bool { return op.Kind != s.kind }); n >= 0 {
+		s.ops = ops[:n]
+	}
+	if s.kind == store.Get || s.kind == store.Held || s.kind == store.Release {
+		read := &command{verb: gets, items: make([]item, len(s.ops))}
+		for i, op := range s.ops {
+			read.items[i].key = op.Key
+		}
+		s.commands = []*command{read}
+		return s, nil
+	}
+	for _, op := range s.ops {
+		key, value := item{key: op.Key}, item{key: op.Key, value: op.Value}
+		switch {
+		case s.kind == store.Delete, s.kind == store.Set && op.TTL < time.Second: // an expiry of 0 would mean never
+			s.commands = append(s.commands, newCommand(remove, key, 0))
+		case s.kind == store.Set:
+			s.commands = append(s.commands, newCommand(set, value, atMost(op.TTL)))
+		case s.kind == store.GetOrSet:
+			expiration := max(atMost(op.TTL), 1)
+			s.commands = append(s.commands,
+				newCommand(add, value, expiration), newCommand(getAndTouch, key, expiration))
+		case s.kind == store.Hold:
+			s.commands = append(s.commands, writeFence(add, key, []holder{holderOf(op)}))
+		default:
+			return s, fmt.Errorf("unknown operation %d", s.kind)
+		}
+	}
+	return s, nil
+}
+
+// finish takes the replies to some steps, and does what they leave to do.
+func (c *conn) finish(steps []step) (err error) {
+	wasLate := false
+	for _, s := range steps {
+		switch s.kind {
+		case store.Get:
+			for i, it := range s.commands[0].items {
+				s.ops[i].Value, s.ops[i].Found = it.value, it.found
+			}
+		case store.GetOrSet:
+			for i, op := range s.ops {
+				op.Value = s.commands[2*i+1].items[0].value
+			}
+		case store.Held:
+			err = c.finishHelds(s.ops, s.commands[0].items)
+		case store.Release:
+			err = c.finishReleases(s.ops, s.commands[0].items)
+		case store.Hold:
+			wasLate, err = c.finishHolds(s.ops, s.commands)
+		case store.Delete:
+			if wasLate {
+				err = c.exchange(s.commands...)
+			}
 		}
 		if err != nil {
 			return err
 		}
-		ops = ops[n:]
 	}
 	return nil
-}
-
-// leadingReads counts the operations that can share one request.
-func leadingReads(ops []*store.Op) int {
-	if n := slices.IndexFunc(ops, writes); n >= 0 {
-		ops = ops[:n]
-	}
-	if !slices.ContainsFunc(ops, func(op *store.Op) bool { return op.Kind == store.Held }) {
-		return len(ops)
-	}
-	// GetMulti keeps one answer for a repeated key, which could move the read
-	// of a token to after the check of its fence.
-	seen := make(map[string]bool, len(ops))
-	for n, op := range ops {
-		if seen[op.Key] {
-			return n
-		}
-		seen[op.Key] = true
-	}
-	return len(ops)
-}
-
-// read relies on memcached looking up the keys of a request in order.
-func (c *conn) read(ops []*store.Op) error {
-	keys := make([]string, len(ops))
-	for i, op := range ops {
-		keys[i] = op.Key
-	}
-	items, err := c.client.GetMulti(keys)
-	if err != nil {
-		return err
-	}
-	for _, op := range ops {
-		item := items[op.Key]
-		switch {
-		case op.Kind == store.Held:
-			op.Found, err = c.held(item)
-			if err != nil {
-				return err
-			}
-		case item == nil:
-			op.Value, op.Found = "", false
-		default:
-			op.Value, op.Found = string(item.Value), true
-		}
-	}
-	return nil
-}
-
-func (c *conn) write(op *store.Op) error {
-	switch op.Kind {
-	case store.Set:
-		return c.set(op)
-	case store.GetOrSet:
-		return c.getOrSet(op)
-	case store.Delete:
-		return c.delete(op.Key)
-	case store.Hold:
-		return c.hold(op.Key, op.Value, op.TTL)
-	case store.Release:
-		return c.release(op.Key, op.Value)
-	default:
-		return fmt.Errorf("unknown operation %d", op.Kind)
-	}
-}
-
-func (c *conn) set(op *store.Op) error {
-	if op.TTL < time.Second {
-		return c.delete(op.Key) // an expiry of 0 would mean never
-	}
-	err := c.client.Set(&memcache.Item{Key: op.Key, Value: []byte(op.Value), Expiration: atMost(op.TTL)})
-	if tooLarge(err) {
-		return nil
-	}
-	return err
-}
-
-func (c *conn) getOrSet(op *store.Op) error {
-	item := &memcache.Item{Key: op.Key, Value: []byte(op.Value), Expiration: max(atMost(op.TTL), 1)}
-	err := c.client.Add(item)
-	if errors.Is(err, memcache.ErrNotStored) {
-		item, err = c.client.GetAndTouch(op.Key, item.Expiration)
-	}
-	switch {
-	case err == nil:
-		op.Value = string(item.Value)
-	case errors.Is(err, memcache.ErrCacheMiss), tooLarge(err):
-		op.Value = ""
-	default:
-		return err
-	}
-	return nil
-}
-
-func (c *conn) delete(key string) error {
-	if err := c.client.Delete(key); !errors.Is(err, memcache.ErrCacheMiss) {
-		return err
-	}
-	return nil
-}
-
-// tooLarge leaves the limit to the server, where -I sets it. The server skips
-// such a value, so the connection stays usable.
-func tooLarge(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "object too large")
 }
 
 func atMost(ttl time.Duration) int32 { return int32(min(ttl, maxTTL) / time.Second) }

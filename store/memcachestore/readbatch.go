@@ -11,9 +11,7 @@ import (
 	"github.com/kasket-go/kasket/store/internal/yield"
 )
 
-// gomemcache cannot pipeline, so concurrent reads share a request instead.
-// Lists go alone: a repeated key gets only its last answer, which could put one
-// entry's read after that of another's token.
+// Concurrent reads of single entries share a request, which saves system calls on both sides.
 const (
 	// maxJoining is an entry and its two tokens.
 	maxJoining   = 3

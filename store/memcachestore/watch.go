@@ -3,13 +3,10 @@ package memcachestore
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/kasket-go/kasket/store/internal/fanout"
 )
@@ -88,20 +85,21 @@ func (s *Store) verify(n *node, c *conn, v *view) error {
 // identify reads the server's id, giving it one if it has none. It refuses a
 // server without CAS, on which no fence could be changed.
 func (s *Store) identify(n *node, c *conn) error {
-	item, err := c.client.Get(idKey)
-	if errors.Is(err, memcache.ErrCacheMiss) {
-		err = c.client.Add(&memcache.Item{Key: idKey, Value: []byte(rand.Text())})
-		if err == nil || errors.Is(err, memcache.ErrNotStored) {
-			item, err = c.client.Get(idKey)
-		}
+	offer := newCommand(add, item{key: idKey, value: rand.Text()}, 0)
+	read := newCommand(gets, item{key: idKey}, 0)
+	err := c.exchange(read)
+	if err == nil && !read.items[0].found {
+		err = c.exchange(offer, read)
 	}
-	if err != nil {
+	switch id := read.items[0]; {
+	case err != nil:
 		return err
-	}
-	if item.CasID == 0 {
+	case !id.found:
+		return errChanged
+	case id.casID == 0:
 		return errNoCAS
 	}
-	c.server = string(item.Value)
+	c.server = read.items[0].value
 	s.learn(func(servers []string) { servers[n.index] = c.server })
 	return nil
 }
@@ -113,13 +111,11 @@ func (s *Store) shareRoster(c *conn) error {
 	if len(s.nodes) == 1 {
 		return nil
 	}
-	var roster []string
-	switch item, err := c.client.Get(s.rosterKey); {
-	case err == nil:
-		roster = strings.Fields(string(item.Value))
-	case !errors.Is(err, memcache.ErrCacheMiss):
+	stored, err := c.get(s.rosterKey)
+	if err != nil {
 		return err
 	}
+	roster := strings.Fields(stored[0].value)
 	if len(roster) == len(s.nodes) {
 		s.learn(func(servers []string) {
 			for i, id := range servers {
@@ -133,7 +129,7 @@ func (s *Store) shareRoster(c *conn) error {
 	if slices.Contains(servers, "") || slices.Equal(servers, roster) {
 		return nil
 	}
-	return c.client.Set(&memcache.Item{Key: s.rosterKey, Value: []byte(strings.Join(servers, " "))})
+	return c.exchange(newCommand(set, item{key: s.rosterKey, value: strings.Join(servers, " ")}, 0))
 }
 
 func (s *Store) learn(change func(servers []string)) {

@@ -19,7 +19,7 @@ const kasket = "github.com/kasket-go/kasket"
 const (
 	databases    = "mysql|postgres|pgx|lib/pq|modernc|libtnb|glebarez|dbresolver|go-redis"
 	telemetry    = "prometheus|opentelemetry|opencensus"
-	storeClients = "rueidis|gomemcache"
+	storeClients = "rueidis"
 )
 
 // application is the directory of a module outside the workspace.
