@@ -42,9 +42,9 @@ func NewFinder[T any](db *gorm.DB, columns ...string) (*Finder[T], error) {
 //
 // A hit skips GORM's chain of callbacks unless that has work to do: an AfterFind
 // hook, another plugin's query callback, or conditions, scopes or preloads on db.
-func (f *Finder[T]) First(ctx context.Context, values ...any) (row T, err error) {
-	err = f.finder.First(ctx, &row, values)
-	return row, err
+func (f *Finder[T]) First(ctx context.Context, values ...any) (T, error) {
+	row, err := f.finder.First(ctx, values)
+	return *row.(*T), err
 }
 
 // Find takes a slice of values, such as []int64, and gives what db.WithContext(ctx).Find

@@ -243,7 +243,7 @@ func (c *Cache) openStores(ctx context.Context) error {
 		c.ownStore = memstore.New(memstore.Options{})
 		local = c.ownStore
 	}
-	c.reads.config.Hot = read.NewHot(ctx, local)
+	c.reads.config.Hot = read.NewHot(local)
 	stores := &c.reads.config.Stores
 	stores.Local = guard.NewClient(local, c.config.Timeout)
 	stores.Shared = stores.Local
@@ -295,7 +295,7 @@ func (c *Cache) stop() {
 		c.databases.Close(ctx)
 	}
 	if c.reads.config != nil {
-		c.reads.config.Hot.Clear()
+		c.reads.config.Hot.Close()
 	}
 	if c.ownStore != nil {
 		_ = c.ownStore.Close() // never fails

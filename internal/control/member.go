@@ -31,6 +31,8 @@ type Member struct {
 	departures int
 	// leaving is closed when a Leave is over. It is nil if none is under way.
 	leaving chan struct{}
+	// views counts those that have been installed.
+	views uint64
 }
 
 // NewMember returns a Member whose view is too old for any use.
@@ -185,6 +187,8 @@ func (m *Member) install(r *reading) bool {
 	if isAnnouncement(last.process, next.process) {
 		m.announcements.Add(1)
 	}
+	m.views++
+	next.Serial = m.views
 	m.view.Store(next)
 	return true
 }

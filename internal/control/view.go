@@ -8,6 +8,8 @@ import (
 
 // View is the control table as this process last saw it. It does not change.
 type View struct {
+	// Serial tells it from the member's other views.
+	Serial uint64
 	// Alone is set if no other process is at work.
 	Alone bool
 	// Paused is set while an operator has stopped all caching.

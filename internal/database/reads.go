@@ -146,20 +146,20 @@ func (d *Database) Expire(ctx context.Context, table *catalog.Table) error {
 // Admit implements [read.Database].
 func (d *Database) Admit(
 	ctx context.Context, claim *read.Claim, began clock.Instant,
-) (read.Grant, *reason.Reason, error) {
+) (*read.Grant, *reason.Reason, error) {
 	if d.blocks.Has(claim.Table) {
 		// After a migration, the block ends with the check of the catalog that has noticed it.
 		d.Conns.await(ctx, Reader, &d.Catalogs.job, d.Catalogs.job.Ask(ctx, tasks.Nowhere))
 	}
 	if d.blocks.Has(claim.Table) {
-		return read.Grant{}, reason.Writing, nil
+		return nil, reason.Writing, nil
 	}
 	grant, why := d.grant(claim, began)
 	if why != reason.Settling {
 		return grant, why, nil
 	}
 	if err := d.askFor(ctx, claim); err != nil {
-		return read.Grant{}, nil, err
+		return nil, nil, err
 	}
 	grant, why = d.grant(claim, began)
 	if why == reason.Settling && d.Member.View().Alone {
@@ -169,8 +169,12 @@ func (d *Database) Admit(
 }
 
 // grant returns what the view says of a claim.
-func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *reason.Reason) {
-	view := d.Member.View()
+func (d *Database) grant(claim *read.Claim, began clock.Instant) (*read.Grant, *reason.Reason) {
+	view, storeID := d.Member.View(), claim.Client.LastID()
+	last := claim.Granted.Load()
+	if last != nil && last.View == view.Serial && last.StoreID == storeID && view.Fresh(began) {
+		return last, nil
+	}
 	row := view.Row(claim.Table)
 	var lines [2]string
 	settled := true
@@ -183,19 +187,26 @@ func (d *Database) grant(claim *read.Claim, began clock.Instant) (read.Grant, *r
 	}
 	switch {
 	case view.Paused:
-		return read.Grant{}, reason.Paused
+		return nil, reason.Paused
 	case !view.Fresh(began):
-		return read.Grant{}, reason.Refreshing
+		return nil, reason.Refreshing
 	case settled && d.suits(row, claim):
 		grant, why := d.terms(view, claim.Table)
+		if why != nil {
+			return nil, why
+		}
 		grant.Owner = row.Owner
 		grant.Lines = lines
 		grant.Near = d.nearTerms(view, row)
-		return grant, why
+		grant.Guards = guard.NewIndex(lines[0])
+		grant.View = view.Serial
+		grant.StoreID = storeID
+		claim.Granted.Store(&grant)
+		return &grant, nil
 	case isPrivate(claim) && view.HeldBack(claim.Table):
-		return read.Grant{}, reason.HeldBack
+		return nil, reason.HeldBack
 	}
-	return read.Grant{}, reason.Settling
+	return nil, reason.Settling
 }
 
 // isPrivate reports whether a claim is for this process's store only for want of a shared one.

@@ -19,7 +19,7 @@ import (
 type Database interface {
 	guard.Nearness
 	Space(rowName string) guard.Space
-	Admit(ctx context.Context, claim *read.Claim, began clock.Instant) (read.Grant, *reason.Reason, error)
+	Admit(ctx context.Context, claim *read.Claim, began clock.Instant) (*read.Grant, *reason.Reason, error)
 	Epoch(rowName, storeID string) (epoch int64, ok bool)
 }
 

@@ -265,5 +265,6 @@ func (d *description) arguments(values ...any) {
 			d.simple = false
 		}
 	}
-	d.values = append(d.values, values...)
+	const usualTail = 2 // LIMIT and OFFSET
+	d.values = append(slices.Grow(d.values, len(values)+usualTail), values...)
 }

@@ -74,18 +74,32 @@ func (s *scanner) fill(ctx context.Context, row rowset.Row, target reflect.Value
 	if !isZero || c.id == 0 {
 		return s.scanRow(ctx, row, target)
 	}
-	if decoded, ok := row.Memo.Of(c.id); ok {
-		c.copy(target, decoded)
+	if decoded := row.Memo.Of(c.id); decoded != nil {
+		c.copy(target, reflect.ValueOf(decoded).Elem())
 		return true
 	}
 	if ok := s.scanRow(ctx, row, target); !ok {
 		return false
 	}
 	const pointee = 24
-	row.Memo.Keep(c.id, int(s.row.Size())+len(row.Data)+pointee*len(c.indirect), func() reflect.Value {
-		decoded := reflect.New(s.row).Elem()
-		c.copy(decoded, target)
-		return decoded
+	row.Memo.Keep(c.id, int(s.row.Size())+len(row.Data)+pointee*len(c.indirect), func() any {
+		decoded := reflect.New(s.row)
+		c.copy(decoded.Elem(), target)
+		return decoded.Interface()
 	})
 	return true
+}
+
+// decode returns a pointer to a row, which the caller may only copy by assignment. It is nil if decoding fails.
+func (s *scanner) decode(ctx context.Context, row rowset.Row) any {
+	if c := &s.copying; c.id != 0 && len(c.indirect) == 0 {
+		if decoded := row.Memo.Of(c.id); decoded != nil {
+			return decoded
+		}
+	}
+	own := reflect.New(s.row)
+	if ok := s.fill(ctx, row, own.Elem(), true); !ok {
+		return nil
+	}
+	return own.Interface()
 }

@@ -99,17 +99,20 @@ func (d *Deliverer) Deliver(db *gorm.DB, how Delivery, result *rowset.Result, la
 	return ok
 }
 
-// ScanModel stores the first row of a result in a struct of the model, outside any
-// chain, and returns how many it took. If it fails, only Deliver can do so.
-func (d *Deliverer) ScanModel(
-	ctx context.Context, model *schema.Schema, result *rowset.Result, layout *rowset.Layout, dest reflect.Value,
-) (n int, ok bool) {
+// FirstModel decodes the first row of a result outside any chain. It returns a pointer to a struct of
+// the model, which may be shared: the caller may only copy it. If it is nil, only Deliver can decode the row.
+func (d *Deliverer) FirstModel(
+	ctx context.Context, model *schema.Schema, result *rowset.Result, layout *rowset.Layout,
+) any {
 	if !d.shortcuts.Scan {
-		return 0, false
+		return nil
 	}
 	key := scannerKey{row: model.ModelType, model: model, layout: layout.ID, names: result.Names}
 	s := d.scannerOf(key, func() *scanner { return newScanner(model, result.Columns(layout.Columns)) })
-	return s.scan(ctx, result.Rows, dest)
+	if s == nil {
+		return nil
+	}
+	return s.decode(ctx, result.Rows[0])
 }
 
 // Fail gives the caller an error in place of rows.

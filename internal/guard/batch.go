@@ -133,6 +133,7 @@ func (b *Batch) start(epoch int64) {
 	b.guards = b.guards[:b.known]
 	b.needs = b.needs[:b.Slots[len(b.Slots)-1].own.to]
 	b.filling = filling{}
+	b.found = slices.Delete(b.found, 0, len(b.found))
 	if b.MakesCopies() {
 		b.copying.stamp = b.copying.terms.Log.Stamp()
 	}

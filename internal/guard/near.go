@@ -53,6 +53,12 @@ func (b *Batch) GetCopies(
 	return storeID, true
 }
 
+// HasCopies reports whether the slots have their bodies from GetCopies.
+func (b *Batch) HasCopies() bool { return len(b.found) > 0 }
+
+// CopyOf returns the copy that a slot has its body from.
+func (b *Batch) CopyOf(slot int) *near.Copy { return b.found[slot] }
+
 // MakeCopies comes before Get. It has CopyHits and Fill make copies that live for at most ttl.
 func (b *Batch) MakeCopies(terms near.Terms, ttl time.Duration) {
 	b.copying = copying{terms: terms, ttl: ttl}

@@ -2,16 +2,19 @@
 // into rows that remember how they were decoded.
 //
 // It has no invalidation of its own. An entry is used either because a store
-// has just answered with the same body, or because the in-process store's watch
-// shows that it would.
+// has just answered with the same body, or because a watch shows that the
+// in-process store, or this process's copy, still would.
 package hot
 
 import (
+	"encoding/binary"
 	"math/bits"
-	"strings"
 	"sync/atomic"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/watch"
 )
@@ -22,34 +25,55 @@ const (
 	// maxProbes is how far from its own slot an entry may be.
 	maxProbes = 16
 	// These are about what an entry and each of its rows take besides their texts.
-	entryOverhead, rowOverhead = 384, 96
+	entryOverhead, rowOverhead = 320, 80
 	// An entry may take at most this part of the memory.
 	largestPart = 64
 )
 
-// Key names an entry. Text is all that it answers, and Hash is a hash of that.
+// Key names an entry.
 type Key struct {
-	Hash uint64
-	Text []byte
+	question guard.Digest
+	scope    uint64
+	// value is the value's text after its length if that fits, and otherwise its digest.
+	value guard.Digest
 }
 
-// Entry is the rows of one value. It does not change once it is kept.
-type Entry struct {
-	hash  uint64
-	text  []byte
-	proof Proof
-	// Result is what Body holds.
-	Result rowset.Result
-	Body   string
+// NewKey returns the key of a question about one value. scope stands for all else that sets entries apart.
+func NewKey(question guard.Digest, scope uint64, value []byte) Key {
+	key := Key{question: question, scope: scope}
+	if len(value) < len(key.value) {
+		key.value[0] = byte(len(value))
+		copy(key.value[1:], value)
+	} else {
+		key.value = guard.NewDigest(value)
+		key.value[0] |= byte(len(key.value))
+	}
+	return key
+}
 
-	// Most entries fit in here, which saves a hit several trips to main memory.
-	textRoom [64]byte
-	keyRoom  [4]watch.Key
+func (k *Key) hash() uint64 {
+	return xxh3.HashSeed(k.value[:], k.scope^binary.LittleEndian.Uint64(k.question[:]))
+}
+
+// Entry is the rows of one value. It does not change once it is kept. With the rooms,
+// most entries are in one piece, which saves a hit several trips to main memory.
+type Entry struct {
+	key     Key
+	proof   Proof
+	keyRoom [4]watch.Key
+
+	// header and rows are what Body holds.
+	header   rowset.Header
+	rows     []rowset.Row
 	rowRoom  [1]rowset.Row
 	memoRoom [1]rowset.Memo
+	Body     string
 }
 
-// Proof shows that the in-process store would still answer with an entry. The zero value shows nothing.
+// AddTo adds the entry's rows to a result, unless that has other columns.
+func (e *Entry) AddTo(result *rowset.Result) (ok bool) { return result.Add(e.header, e.rows) }
+
+// Proof shows that what an entry was made from is unchanged. The zero value shows nothing.
 type Proof struct {
 	Epoch int64
 	Until clock.Instant
@@ -65,6 +89,7 @@ func (e *Entry) IsProven(epoch int64, began clock.Instant) bool {
 // cheap to make. It is safe for concurrent use.
 type Tier struct {
 	maxBytes int64
+	giveBack func()
 	// present is nil until it is needed.
 	present atomic.Pointer[generation]
 }
@@ -77,18 +102,19 @@ type generation struct {
 	used atomic.Int64
 }
 
-// New returns a Tier that takes about maxBytes.
-func New(maxBytes int64) *Tier { return &Tier{maxBytes: maxBytes} }
+// New returns a Tier that takes about maxBytes, which it has borrowed until it calls giveBack.
+func New(maxBytes int64, giveBack func()) *Tier { return &Tier{maxBytes: maxBytes, giveBack: giveBack} }
 
-// Clear drops all entries. It does nothing if t is nil.
-func (t *Tier) Clear() {
+// Close drops all entries. It does nothing if t is nil.
+func (t *Tier) Close() {
 	if t != nil {
 		t.present.Store(nil)
+		t.giveBack()
 	}
 }
 
 // Find returns a key's entry, which may be outdated, or nil.
-func (t *Tier) Find(key Key) *Entry {
+func (t *Tier) Find(key *Key) *Entry {
 	g := t.present.Load()
 	if g == nil {
 		return nil
@@ -106,11 +132,11 @@ func (t *Tier) FindAll(keys []Key, entries []*Entry) (_ []*Entry, ok bool) {
 	// The loops are short so that the CPU waits for many entries at once. Most are in their own slot.
 	first := len(entries)
 	for i := range keys {
-		entries = append(entries, g.slots[keys[i].Hash&uint64(len(g.slots)-1)].Load())
+		entries = append(entries, g.slots[keys[i].hash()&uint64(len(g.slots)-1)].Load())
 	}
 	for i, e := range entries[first:] {
-		if e == nil || !e.has(keys[i]) {
-			_, e = g.find(keys[i])
+		if e == nil || e.key != keys[i] {
+			_, e = g.find(&keys[i])
 			entries[first+i] = e
 		}
 		if e == nil {
@@ -120,18 +146,16 @@ func (t *Tier) FindAll(keys []Key, entries []*Entry) (_ []*Entry, ok bool) {
 	return entries, true
 }
 
-func (e *Entry) has(key Key) bool { return e.hash == key.Hash && string(e.text) == string(key.Text) }
-
 // find returns a key's entry, if it has one, and the slot for it.
-func (g *generation) find(key Key) (*atomic.Pointer[Entry], *Entry) {
-	mask := uint64(len(g.slots) - 1)
+func (g *generation) find(key *Key) (*atomic.Pointer[Entry], *Entry) {
+	hash, mask := key.hash(), uint64(len(g.slots)-1)
 	for i := range uint64(maxProbes) {
-		slot := &g.slots[(key.Hash+i)&mask]
-		if e := slot.Load(); e == nil || e.has(key) {
+		slot := &g.slots[(hash+i)&mask]
+		if e := slot.Load(); e == nil || e.key == *key {
 			return slot, e
 		}
 	}
-	return &g.slots[key.Hash&mask], nil
+	return &g.slots[hash&mask], nil
 }
 
 // withRoom returns a generation that is not full.
@@ -149,53 +173,47 @@ func (t *Tier) withRoom() *generation {
 }
 
 // Admits reports whether a key without an entry deserves one. A key that is read once does not.
-func (t *Tier) Admits(key Key, body string) bool {
+func (t *Tier) Admits(key *Key, body string) bool {
 	if int64(len(body)) > t.maxBytes/largestPart {
 		return false
 	}
-	g, mark := t.withRoom(), uint32(key.Hash>>32)
-	return g.seen[key.Hash&uint64(len(g.seen)-1)].Swap(mark) == mark
+	g, hash := t.withRoom(), key.hash()
+	mark := uint32(hash >> 32)
+	return g.seen[hash&uint64(len(g.seen)-1)].Swap(mark) == mark
 }
 
 // Keep makes the entry of a body from [rowset.Result.Append], or returns nil if that is malformed.
-// prove is given room for its watch. Without it the body is copied, as it may be part of a larger answer.
-func (t *Tier) Keep(key Key, body string, prove func(room []watch.Key) Proof) *Entry {
+// prove is given room for its watch.
+func (t *Tier) Keep(key *Key, body string, prove func(room []watch.Key) Proof) *Entry {
 	g := t.withRoom()
 	slot, old := g.find(key)
-	e := &Entry{hash: key.Hash, Body: body}
-	e.text = append(e.textRoom[:0], key.Text...)
-	if prove != nil {
-		e.proof = prove(e.keyRoom[:0])
-	}
+	e := &Entry{key: *key, Body: body}
+	e.proof = prove(e.keyRoom[:0])
 	if old != nil && old.Body == body {
-		e.Result = old.Result // its rows stay decoded
-		e.Body = old.Body
-	} else {
-		if prove == nil {
-			e.Body = strings.Clone(body)
-		}
-		if ok := e.split(&g.used); !ok {
-			return nil
-		}
+		// Its rows stay decoded.
+		e.header, e.rows, e.Body = old.header, old.rows, old.Body
+	} else if ok := e.split(&g.used); !ok {
+		return nil
 	}
 	slot.Store(e)
 	return e
 }
 
-// split sets the entry's Result, and charges used for it.
+// split sets the entry's header and rows, and charges used for them.
 func (e *Entry) split(used *atomic.Int64) (ok bool) {
-	e.Result.Rows = e.rowRoom[:0]
-	if merged := e.Result.Merge(e.Body); !merged {
+	result := rowset.Result{Rows: e.rowRoom[:0]}
+	if merged := result.Merge(e.Body); !merged {
 		return false
 	}
-	rows, memos := e.Result.Rows, e.memoRoom[:]
-	if len(rows) > len(memos) {
-		memos = make([]rowset.Memo, len(rows))
+	e.header, e.rows = result.Header, result.Rows
+	memos := e.memoRoom[:]
+	if len(e.rows) > len(memos) {
+		memos = make([]rowset.Memo, len(e.rows))
 	}
-	for i := range rows {
+	for i := range e.rows {
 		memos[i].Used = used
-		rows[i].Memo = &memos[i]
+		e.rows[i].Memo = &memos[i]
 	}
-	used.Add(int64(entryOverhead + len(e.text) + len(e.Body) + rowOverhead*cap(rows)))
+	used.Add(int64(entryOverhead + len(e.Body) + rowOverhead*cap(e.rows)))
 	return true
 }

@@ -7,42 +7,49 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"github.com/zeebo/xxh3"
 
 	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/internal/rowset"
 	"github.com/kasket-go/kasket/internal/watch"
 	"github.com/kasket-go/kasket/store"
 	"github.com/kasket-go/kasket/store/memstore"
 )
 
-func keyOf(text string) Key { return Key{Hash: xxh3.HashString(text), Text: []byte(text)} }
+func keyOf(text string) *Key { return new(NewKey(guard.Digest{}, 0, []byte(text))) }
+
+func newTier(maxBytes int64) *Tier { return New(maxBytes, func() {}) }
+
+func unproven([]watch.Key) Proof { return Proof{} }
 
 func bodyOf(data string) string {
 	return string(rowset.Result{Header: rowset.Header{Types: "\x01"}, Rows: []rowset.Row{{Data: data}}}.Append(nil))
 }
 
 func TestAKeyIsAdmittedAtSecondSight(t *testing.T) {
-	tier := New(1 << 20)
+	tier := newTier(1 << 20)
 	require.False(t, tier.Admits(keyOf("a"), "body"))
 	require.True(t, tier.Admits(keyOf("a"), "body"))
 	require.False(t, tier.Admits(keyOf("a"), strings.Repeat("x", 1<<19)))
 }
 
-func TestKeysWithOneHashStayApart(t *testing.T) {
-	tier, a, b := New(1<<20), Key{Text: []byte("a")}, Key{Text: []byte("b")}
-	tier.Keep(a, bodyOf("1"), nil)
-	require.Nil(t, tier.Find(b))
-	tier.Keep(b, bodyOf("2"), nil)
-	require.Equal(t, "1", tier.Find(a).Result.Rows[0].Data)
-	require.Equal(t, "2", tier.Find(b).Result.Rows[0].Data)
+func TestValuesOfEveryLengthStayApart(t *testing.T) {
+	tier := newTier(1 << 20)
+	for length := range 40 {
+		key := keyOf(strings.Repeat("\x00", length))
+		require.Nil(t, tier.Find(key))
+		tier.Keep(key, bodyOf(fmt.Sprint(length)), unproven)
+	}
+	for length := range 40 {
+		require.Equal(t, bodyOf(fmt.Sprint(length)), tier.Find(keyOf(strings.Repeat("\x00", length))).Body)
+	}
 }
 
 func TestMemoryIsBounded(t *testing.T) {
 	const limit, size, count = 1 << 20, 1 << 10, 5000
-	tier, kept := New(limit), 0
+	tier, kept := newTier(limit), 0
 	for i := range count {
-		tier.Keep(keyOf(fmt.Sprint(i)), bodyOf(strings.Repeat("x", size)), nil)
+		tier.Keep(keyOf(fmt.Sprint(i)), bodyOf(strings.Repeat("x", size)), unproven)
 	}
 	for i := range count {
 		if tier.Find(keyOf(fmt.Sprint(i))) != nil {
@@ -64,9 +71,9 @@ func TestAProofEndsWithAnyChange(t *testing.T) {
 		_, err := s.Do(t.Context(), written)
 		require.NoError(t, err)
 		now := clock.Now()
-		e := New(1<<20).Keep(keyOf("a"), bodyOf("1"), func(room []watch.Key) Proof {
-			w, _ := s.Watch(written, room)
-			return Proof{Epoch: 2, Until: now.Add(w.Life), Watch: w}
+		e := newTier(1<<20).Keep(keyOf("a"), bodyOf("1"), func(room []watch.Key) Proof {
+			w, life := s.Watch(written, room)
+			return Proof{Epoch: 2, Until: now.Add(life), Watch: w}
 		})
 		require.True(t, e.IsProven(2, now))
 		require.False(t, e.IsProven(4, now))
@@ -76,7 +83,7 @@ func TestAProofEndsWithAnyChange(t *testing.T) {
 		_, err = s.Do(t.Context(), []store.Op{change})
 		require.NoError(t, err)
 		require.False(t, e.IsProven(2, now))
-		_, ok := s.Watch(written, nil)
-		require.False(t, ok)
+		w, _ := s.Watch(written, nil)
+		require.False(t, w.Holds())
 	}
 }

@@ -7,11 +7,12 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/kasket-go/kasket/internal/clock"
+	"github.com/kasket-go/kasket/internal/watch"
 )
 
 const (
-	// MaxBytes bounds the memory of one cache's copies.
-	MaxBytes = 256 << 20
+	// MaxBytes bounds the memory of one cache's copies. With its decoded rows that makes 256 MiB.
+	MaxBytes = 224 << 20
 	// longestLife bounds the harm of a fault that no rule covers, such as a dead writer's commit after its fence.
 	longestLife = time.Minute
 )
@@ -83,4 +84,16 @@ func (l *Log) Keep(key Key, c Copy, ttl time.Duration) {
 	}
 	c.until = now.Add(min(ttl, longestLife))
 	l.config.Copies.cache.Set(place{l, key}, &c)
+}
+
+// Watch returns a watch that holds until the copy is ended, and when the copy expires. Its keys are appended to room.
+func (l *Log) Watch(c *Copy, room []watch.Key) (w watch.Watch, until clock.Instant) {
+	w = watch.Watch{Counts: &l.marks.changes, Keys: room}
+	for _, mark := range c.Marks {
+		w.Keys = append(w.Keys, w.Counts.Key(uint64(mark)))
+	}
+	if !l.marks.spare([]*Copy{c}) {
+		return watch.Watch{}, 0
+	}
+	return w, c.until
 }

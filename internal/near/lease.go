@@ -27,15 +27,29 @@ func (l *lease) covers(moment clock.Instant, t Terms) bool {
 	return l != nil && l.sent >= t.From && moment.Sub(l.sent) < t.Delay*95/100
 }
 
+// momentOf returns the moment that a lease must cover, for a read that has just found so many copies.
+func momentOf(began clock.Instant, copies int) clock.Instant {
+	if copies > 1 {
+		// One of them may be from after a commit that began meanwhile, and a row that moved would show twice.
+		return clock.Now()
+	}
+	return began
+}
+
+// Leased is like Confirm for a read that has found the results of [Log.Watch], and checks them next. It never waits.
+func (t Terms) Leased(ctx context.Context, began clock.Instant, watches int) (storeID string, ok bool) {
+	held, moment := t.Log.lease.Load(), momentOf(began, watches)
+	if !t.Allow(began) || !held.covers(moment, t) {
+		return "", false
+	}
+	t.renewAhead(ctx, held, moment)
+	return held.storeID, true
+}
+
 // Confirm reports whether copies that have been found were all current at one moment since a read began,
 // and which store's log says so. Without a lease it waits for one, which takes no longer than asking the store.
 func (t Terms) Confirm(ctx context.Context, began clock.Instant, copies []*Copy) (storeID string, ok bool) {
-	moment := began
-	if len(copies) > 1 {
-		// One of them may be from after a commit that began meanwhile, and a row that moved would show twice.
-		moment = clock.Now()
-	}
-	l := t.Log
+	l, moment := t.Log, momentOf(began, len(copies))
 	held := l.lease.Load()
 	// The read under way may have been sent too early. The one after it cannot have been.
 	const attempts = 2

@@ -5,6 +5,8 @@ import (
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/kasket-go/kasket/internal/watch"
 )
 
 // Mark stands for something that copies depend on. Two things may share a mark, which only ends copies early.
@@ -37,6 +39,8 @@ type marks struct {
 	// floor is when all copies were last dropped.
 	floor atomic.Uint64
 	seen  [1 << 16]atomic.Uint64
+	// changes follows seen and floor.
+	changes watch.Counts
 }
 
 func (m *marks) of(mark Mark) *atomic.Uint64 { return &m.seen[mark>>16] }
@@ -48,6 +52,7 @@ func (m *marks) note(marks []Mark) {
 	now := m.latest.Add(1)
 	for _, mark := range marks {
 		m.of(mark).Store(now)
+		m.changes.Note(uint64(mark))
 	}
 }
 
@@ -55,6 +60,7 @@ func (m *marks) dropAll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.floor.Store(m.latest.Add(1))
+	m.changes.NoteAll()
 }
 
 // spare reports whether none of the copies has been ended.

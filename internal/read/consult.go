@@ -80,7 +80,7 @@ func (r *run) prepare(ctx context.Context, missing []int) error {
 			return reason.Novel
 		}
 	}
-	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.plan.table.ttl(&r.grant))
+	ttl := r.reader.config.Lifetimes.Token(r.query.TTL, r.plan.table.ttl(r.grant))
 	storeID, err := r.batch.Prepare(ctx, missing, r.sealing.members, ttl)
 	return r.checkStore(storeID, err)
 }

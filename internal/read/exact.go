@@ -10,7 +10,7 @@ import (
 
 // readExact answers from the one entry of this text and these arguments.
 func (r *run) readExact(ctx context.Context) error {
-	if err := r.begin(ctx, &r.plan.exactSealing); err != nil {
+	if err := r.begin(ctx, r.plan.exactSealing); err != nil {
 		return err
 	}
 	defer r.batch.Release()

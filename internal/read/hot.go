@@ -2,11 +2,9 @@ package read
 
 import (
 	"context"
-	"encoding/binary"
 	"slices"
 	"sync"
-
-	"github.com/zeebo/xxh3"
+	"time"
 
 	"github.com/kasket-go/kasket/internal/hot"
 	"github.com/kasket-go/kasket/internal/rowset"
@@ -14,54 +12,45 @@ import (
 	"github.com/kasket-go/kasket/store"
 )
 
-// watchable is an in-process store that can tell when the keys of a read have changed.
+// watchable is an in-process store that shares its memory, and can tell when the keys of a read have changed.
 type watchable interface {
-	Nodes(ctx context.Context) []store.Node
-	Watch(reads []store.Op, room []watch.Key) (w watch.Watch, ok bool)
+	Lend() (bytes int64, giveBack func())
+	Watch(reads []store.Op, room []watch.Key) (w watch.Watch, life time.Duration)
 }
 
-// NewHot returns a tier that takes an eighth as much memory as the in-process store may, or nil if that is unknown.
-func NewHot(ctx context.Context, inProcess store.Store) *hot.Tier {
+// NewHot returns a tier in a part of the in-process store's memory, or nil if that has none to lend.
+func NewHot(inProcess store.Store) *hot.Tier {
 	if s, ok := inProcess.(watchable); ok {
-		return hot.New(s.Nodes(ctx)[0].MaxBytes / 8)
+		return hot.New(s.Lend())
 	}
 	return nil
 }
 
-// watchedStore returns the table's store if its keys can be watched.
-func (t *table) watchedStore() watchable {
-	s, _ := t.client.Store.(watchable)
-	return s
-}
-
 // usesHot reports whether the read wants rows, from entries that are in this process's memory.
 func (r *run) usesHot() bool {
-	isInMemory := r.plan.table.client.InProcess() || r.grant.Near.Log != nil
+	isInMemory := r.plan.table.watched != nil || r.grant.Near.Log != nil
 	return isInMemory && r.reader.config.Hot != nil && !r.query.Refresh && !r.query.FillOnly
 }
 
-// hotKey returns the key of one value's entry. Its text is appended to room, which must be empty.
-func (r *run) hotKey(ctx context.Context, tuple int, room []byte) (key hot.Key, ok bool) {
-	text := append(append(room, r.plan.table.space...), r.asked[:]...)
-	g, text, ok := r.guardOf(ctx, tuple, text)
-	// The guard follows the index's line, which the question does not.
-	text = binary.LittleEndian.AppendUint64(text, g.ID())
-	return hot.Key{Hash: xxh3.Hash(text), Text: text}, ok
+// hotKey returns the key of one value's entry.
+func (r *run) hotKey(ctx context.Context, tuple int) (key hot.Key, ok bool) {
+	g, text, ok := r.guardOf(ctx, tuple, r.query.keyRoom[:0])
+	// The question tells neither the database nor the index's line.
+	return hot.NewKey(r.asked, r.plan.table.spaceHash^g.ID(), text), ok
 }
 
 // hotList is room for reading a list of values.
 type hotList struct {
-	texts   []byte
 	keys    []hot.Key
 	entries []*hot.Entry
 }
 
 var hotLists = sync.Pool{New: func() any { return new(hotList) }}
 
-// readHot sets result as readMembers would, if every value has a hot entry that the store would still confirm.
+// readHot sets result as readMembers would, if every value has a hot entry that is proven.
 func (r *run) readHot(ctx context.Context, result *rowset.Result) (found bool) {
 	// A dependency is made of tokens, which only the store has.
-	if !r.usesHot() || r.query.Depend || r.plan.table.watchedStore() == nil {
+	if !r.usesHot() || r.query.Depend {
 		return false
 	}
 	asked, err := r.plan.ask(&r.plan.lookup.question, r.query)
@@ -73,24 +62,32 @@ func (r *run) readHot(ctx context.Context, result *rowset.Result) (found bool) {
 	if r.plan.fixed.Count > 1 {
 		return r.readHotList(ctx, result)
 	}
-	key, ok := r.hotKey(ctx, 0, r.query.keyRoom[:0])
-	e := r.reader.config.Hot.Find(key)
-	return ok && e != nil && r.addProven(result, e)
+	key, ok := r.hotKey(ctx, 0)
+	e := r.reader.config.Hot.Find(&key)
+	return ok && e != nil && r.mayTrustProofs(ctx, 1) && r.addProven(result, e)
+}
+
+// mayTrustProofs comes between finding so many entries and checking them. Those made from copies need a lease.
+func (r *run) mayTrustProofs(ctx context.Context, count int) bool {
+	terms := r.grant.Near
+	if terms.Log == nil {
+		return r.plan.table.watched != nil
+	}
+	storeID, isLeased := terms.Leased(ctx, r.query.Began, count)
+	return isLeased && r.reader.database.Serves(r.grant.Owner, storeID)
 }
 
 func (r *run) addProven(result *rowset.Result, e *hot.Entry) (added bool) {
-	return e.IsProven(r.grant.Epoch, r.query.Began) && result.Add(&e.Result)
+	return e.IsProven(r.grant.Epoch, r.query.Began) && e.AddTo(result)
 }
 
 func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found bool) {
-	const usualText = 64
 	count, list := r.plan.fixed.Count, hotLists.Get().(*hotList)
 	defer hotLists.Put(list)
-	list.texts = slices.Grow(list.texts, count*usualText)
 	list.entries = slices.Grow(list.entries, count)
 	list.keys = list.keys[:0]
 	for tuple := range count {
-		key, ok := r.hotKey(ctx, tuple, list.texts[tuple*usualText:tuple*usualText:(tuple+1)*usualText])
+		key, ok := r.hotKey(ctx, tuple)
 		if !ok {
 			return false
 		}
@@ -99,7 +96,7 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 	defer clear(list.entries[:count])
 	// All are found before any is checked, so that all were current at one moment.
 	entries, ok := r.reader.config.Hot.FindAll(list.keys, list.entries)
-	if !ok {
+	if !ok || !r.mayTrustProofs(ctx, count) {
 		return false
 	}
 	result.Rows = slices.Grow(result.Rows, count)
@@ -121,23 +118,30 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 // mergeHot adds a slot's rows to result from its hot entry, which it makes if the slot deserves one.
 func (r *run) mergeHot(ctx context.Context, result *rowset.Result, i int) (merged bool) {
 	slot, tier := &r.batch.Slots[i], r.reader.config.Hot
-	if !r.usesHot() || r.source != Hit || !slot.Hit || slot.Body[0] != cacheable {
+	// What a remote store has just sent may be a part of a much larger answer.
+	isInMemory := r.plan.table.watched != nil || r.batch.HasCopies()
+	if !r.usesHot() || !isInMemory || r.source != Hit || !slot.Hit || slot.Body[0] != cacheable {
 		return false
 	}
-	key, ok := r.hotKey(ctx, r.values.tuple(i), r.query.keyRoom[:0])
-	body, e := slot.Body[1:], tier.Find(key)
-	if !ok || e == nil && !tier.Admits(key, body) {
+	key, ok := r.hotKey(ctx, r.values.tuple(i))
+	body, e := slot.Body[1:], tier.Find(&key)
+	if !ok || e == nil && !tier.Admits(&key, body) {
 		return false
 	}
-	watched, isSame := r.plan.table.watchedStore(), e != nil && e.Body == body
-	switch {
-	case watched == nil && !isSame:
-		e = tier.Keep(key, body, nil)
-	case watched != nil && (!isSame || !e.IsProven(r.grant.Epoch, r.query.Began)):
-		e = tier.Keep(key, body, func(room []watch.Key) hot.Proof {
-			w, _ := watched.Watch(r.batch.AppendReads(make([]store.Op, 0, 4), i), room) // one that fails never holds
-			return hot.Proof{Epoch: r.grant.Epoch, Until: r.query.Began.Add(w.Life), Watch: w}
-		})
+	if e == nil || e.Body != body || !e.IsProven(r.grant.Epoch, r.query.Began) {
+		e = tier.Keep(&key, body, func(room []watch.Key) hot.Proof { return r.prove(i, room) })
 	}
-	return e != nil && result.Add(&e.Result)
+	return e != nil && e.AddTo(result)
+}
+
+// prove watches what has made a slot a hit. If that has changed already, the proof never holds.
+func (r *run) prove(slot int, room []watch.Key) hot.Proof {
+	proof := hot.Proof{Epoch: r.grant.Epoch}
+	if r.batch.HasCopies() {
+		proof.Watch, proof.Until = r.grant.Near.Log.Watch(r.batch.CopyOf(slot), room)
+		return proof
+	}
+	w, life := r.plan.table.watched.Watch(r.batch.AppendReads(make([]store.Op, 0, 4), slot), room)
+	proof.Watch, proof.Until = w, r.query.Began.Add(life)
+	return proof
 }

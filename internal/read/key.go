@@ -124,5 +124,5 @@ func (r *run) guardOf(ctx context.Context, tuple int, text []byte) (g guard.Guar
 			text = append(text, '-')
 		}
 	}
-	return r.guards.Value(folded), text, true
+	return r.grant.Guards.Value(folded), text, true
 }

@@ -19,7 +19,7 @@ import (
 // of its value with the table's memberColumns, in the order of their keys or else in order.
 type lookup struct {
 	question question
-	sealing  sealing
+	sealing  *sealing
 	// keyPlan returns that of [plan.keyPlan].
 	keyPlan func() *plan
 	// list is the position of the condition with several values, or -1.
@@ -176,7 +176,7 @@ func (r *run) whenUndecided() error {
 
 // readMembers sets result to the members of the query's values, in the order of their entries.
 func (r *run) readMembers(ctx context.Context, result *rowset.Result) error {
-	if err := r.admit(ctx, &r.plan.lookup.sealing); err != nil {
+	if err := r.admit(ctx, r.plan.lookup.sealing); err != nil {
 		return err
 	}
 	if found := r.readHot(ctx, result); found {
@@ -256,21 +256,23 @@ func sortRows(rows []rowset.Row) {
 // sortByLastBytes sorts rows whose keys differ only in their last bytes, as those of
 // integers do. It sorts plain numbers, which is several times as fast as comparing rows.
 func sortByLastBytes(rows []rowset.Row) (sorted bool) {
-	const lastBytes, positionBits, usualRows = 6, 16, 128
+	const wordSize, lastBytes, positionBits, usualRows = 8, 6, 16, 128
 	size := len(rows[0].Key)
-	if size < lastBytes || len(rows) >= 1<<positionBits {
+	if size < wordSize || len(rows) >= 1<<positionBits {
 		return false
 	}
-	head := rows[0].Key[:size-lastBytes]
 	ranks := slices.Grow(make([]uint64, 0, usualRows), len(rows))
+	// This loop is short, so that the CPU waits for many keys at once.
 	for i := range rows {
 		key := rows[i].Key
-		if len(key) != size || key[:len(head)] != head {
+		if len(key) != size {
 			return false
 		}
-		var last [8]byte
-		copy(last[:], key[len(head):])
-		ranks = append(ranks, binary.BigEndian.Uint64(last[:])|uint64(i))
+		ranks = append(ranks, binary.BigEndian.Uint64([]byte(key[size-wordSize:]))<<positionBits|uint64(i))
+	}
+	head := rows[0].Key[:size-lastBytes]
+	if slices.ContainsFunc(rows, func(row rowset.Row) bool { return row.Key[:len(head)] != head }) {
+		return false
 	}
 	slices.Sort(ranks)
 	unsorted := append(make([]rowset.Row, 0, usualRows), rows...)

@@ -90,7 +90,7 @@ func (r *run) fill(ctx context.Context, slots []int, loaded []guard.Loaded, expi
 }
 
 func (r *run) ttl() time.Duration {
-	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.plan.table.ttl(&r.grant))
+	return r.reader.config.Lifetimes.Entry(r.query.TTL, r.plan.table.ttl(r.grant))
 }
 
 // ttl returns the table's own TTL, or zero for the configured one.

@@ -39,7 +39,7 @@ type plan struct {
 	shapeHash  uint64
 	// exact and lookup are the two ways to ask. lookup is nil unless the query is one.
 	exact        question
-	exactSealing sealing
+	exactSealing *sealing
 	lookup       *lookup
 	// columns is the key of the description of an exact entry's columns.
 	columns guard.Digest

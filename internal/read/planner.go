@@ -5,6 +5,7 @@ import (
 	"weak"
 
 	"github.com/maypok86/otter/v2"
+	"github.com/zeebo/xxh3"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/declare"
@@ -29,12 +30,15 @@ type planner struct {
 
 // table is a declared table as one session reads it.
 type table struct {
-	declared *declare.Table
-	rowName  string
-	space    guard.Space
-	client   *guard.Client
-	tally    *monitor.Tally
-	isLocal  bool
+	declared  *declare.Table
+	rowName   string
+	space     guard.Space
+	spaceHash uint64
+	client    *guard.Client
+	// watched is the client's store, if its keys can be watched.
+	watched watchable
+	tally   *monitor.Tally
+	isLocal bool
 	// salt is the result of [Keys].
 	salt    string
 	session catalog.Session
@@ -138,17 +142,21 @@ func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *tab
 	}
 	rowName := r.database.RowName(declared.Catalog.Name)
 	salt := r.keys.Table(session, declared)
+	space, client := r.database.Space(rowName), r.config.ClientOf(&declared.Policy)
+	watched, _ := client.Store.(watchable)
 	t, _ := r.planner.tables.SetIfAbsent(key, &table{
-		declared: declared,
-		rowName:  rowName,
-		space:    r.database.Space(rowName),
-		client:   r.config.ClientOf(&declared.Policy),
-		tally:    r.config.Monitor.Tally(rowName),
-		isLocal:  r.config.isLocal(&declared.Policy),
-		salt:     salt,
-		session:  *session,
-		key:      keyIndexOf(declared),
-		members:  memberColumnsOf(declared, session.Dialect, salt),
+		declared:  declared,
+		rowName:   rowName,
+		space:     space,
+		spaceHash: xxh3.HashString(string(space)),
+		client:    client,
+		watched:   watched,
+		tally:     r.config.Monitor.Tally(rowName),
+		isLocal:   r.config.isLocal(&declared.Policy),
+		salt:      salt,
+		session:   *session,
+		key:       keyIndexOf(declared),
+		members:   memberColumnsOf(declared, session.Dialect, salt),
 	})
 	return t
 }

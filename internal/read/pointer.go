@@ -88,7 +88,7 @@ func (r *run) readBody(ctx context.Context) (string, error) {
 	if err := r.readArguments(); err != nil {
 		return "", err
 	}
-	if err := r.begin(ctx, &r.plan.lookup.sealing); err != nil {
+	if err := r.begin(ctx, r.plan.lookup.sealing); err != nil {
 		return "", err
 	}
 	defer r.batch.Release()

@@ -41,8 +41,9 @@ type Query struct {
 
 	// plan is nil until the query has met a catalog that lets it be cached.
 	plan    *plan
-	scratch [96]byte
-	keyRoom [96]byte
+	argRoom [4]any
+	scratch [64]byte
+	keyRoom [64]byte
 }
 
 // State is how a read ended.
@@ -99,6 +100,11 @@ func Begin(s *Statement, args []any) *Query {
 	q.Args = args
 	q.Began = clock.Now()
 	return q
+}
+
+// JoinArgs sets Args to a copy of two lists, which lasts until Release.
+func (q *Query) JoinArgs(first, second []any) {
+	q.Args = append(append(q.argRoom[:0], first...), second...)
 }
 
 // Release gives the Query back, with room for the next one's rows.

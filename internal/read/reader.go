@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kasket-go/kasket/internal/catalog"
@@ -40,7 +41,7 @@ type Database interface {
 
 	// Admit returns the terms on which a read that began at the given time may use
 	// its store, or else why it must bypass. An error is the store's.
-	Admit(ctx context.Context, claim *Claim, began clock.Instant) (Grant, *reason.Reason, error)
+	Admit(ctx context.Context, claim *Claim, began clock.Instant) (*Grant, *reason.Reason, error)
 	// Serves reports whether a Grant's owner lets readers use the store that has just answered.
 	Serves(owner, storeID string) bool
 	// Epoch returns a table's present epoch, if readers may now use the store with this ID for it.
@@ -64,9 +65,12 @@ type Claim struct {
 	Client       *guard.Client
 	// Local is set if the store is private on purpose. Near asks for copies of a shared store's entries instead.
 	Local, Near bool
+
+	// Granted is for Admit, which may remember its last answer there.
+	Granted atomic.Pointer[Grant]
 }
 
-// Grant is what the control table says of a table that may be read from the cache.
+// Grant is what the control table says of a table that may be read from the cache. It does not change.
 type Grant struct {
 	Epoch int64
 	Owner string
@@ -76,6 +80,11 @@ type Grant struct {
 	TTL time.Duration
 	// Near is set if the table has copies, whichever process asked for them.
 	Near near.Terms
+	// Guards makes those of the first line.
+	Guards guard.Index
+	// View and StoreID are what it was worked out from.
+	View    uint64
+	StoreID string
 }
 
 // Lifetimes decides how long keys live. The TTL that a query asks for, and the one that is declared, may be zero.

@@ -18,10 +18,9 @@ type run struct {
 	// fixed is the plan's, with the elements of this query's arrays.
 	fixed *catalog.Fixed
 
-	// sealing is that of the batch, grant is for its claim, and guards makes those of its own line.
+	// sealing is that of the batch, and grant is for its claim.
 	sealing *sealing
-	grant   Grant
-	guards  guard.Index
+	grant   *Grant
 	// batch holds the entries that are being read, and asked is their question without the index's values.
 	batch *guard.Batch
 	asked guard.Digest
@@ -102,13 +101,12 @@ func (r *run) admit(ctx context.Context, s *sealing) error {
 	}
 	r.sealing = s
 	r.grant = grant
-	r.guards = guard.NewIndex(grant.Lines[0])
 	r.unstored = nil
 	return nil
 }
 
 func (r *run) newBatch() {
-	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.guards)
+	r.batch = guard.NewBatch(r.plan.table.client, r.plan.table.space, r.grant.Guards)
 	r.values = lookupValues{}
 }
 

@@ -36,8 +36,8 @@ func keyIndexOf(t *declare.Table) declare.Index {
 func (t *table) hasKeys() bool { return len(t.key.Columns) > 0 }
 
 // sealingOf returns the sealing of an index's lookups, or else of its exact entries.
-func (t *table) sealingOf(index declare.Index, isLookup bool) sealing {
-	s := sealing{claim: Claim{Table: t.rowName, Client: t.client}}
+func (t *table) sealingOf(index declare.Index, isLookup bool) *sealing {
+	s := &sealing{claim: Claim{Table: t.rowName, Client: t.client}}
 	s.claim.Local = t.isLocal && t.client.InProcess()
 	s.claim.Near = t.isLocal && !t.client.InProcess()
 	s.claim.Lines, s.members = t.linesOf(index, isLookup)
@@ -67,5 +67,5 @@ func (r *run) unlessComplete(isComplete bool) []guard.Guard {
 	if isComplete && !r.plan.asksForNull || r.sealing.members != guard.NewKeys {
 		return nil
 	}
-	return []guard.Guard{r.guards.NewKeys()}
+	return []guard.Guard{r.grant.Guards.NewKeys()}
 }

@@ -138,7 +138,7 @@ func (r *run) split(ctx context.Context, values *rowset.Values, rows []rowset.Ro
 		if ok := equalityKey(values.Rows[i], index, indexAt); !ok {
 			return nil, false
 		}
-		slot, asked := r.values.slot(r.guards.Value(buffer))
+		slot, asked := r.values.slot(r.grant.Guards.Value(buffer))
 		if !asked {
 			return nil, false
 		}

@@ -97,9 +97,9 @@ func (r *Reader) verify(ctx context.Context, q *Query) {
 	}
 	q.Began = clock.Now()
 	run := run{reader: r, query: q, plan: q.plan}
-	sealing := &q.plan.exactSealing
+	sealing := q.plan.exactSealing
 	if run.triesLookup() {
-		sealing = &q.plan.lookup.sealing
+		sealing = q.plan.lookup.sealing
 	}
 	err := run.readArguments()
 	if err == nil {

@@ -1,7 +1,7 @@
 package rowset
 
 import (
-	"reflect"
+	"math"
 	"sync/atomic"
 )
 
@@ -10,35 +10,29 @@ type Memo struct {
 	// Used is charged for the memory.
 	Used *atomic.Int64
 
-	state   atomic.Uint32
-	decoder uint64
-	value   reflect.Value
+	// decoder is zero at first, then filling, and then the ID of the decoder that has set value.
+	decoder atomic.Uint64
+	value   any
 }
 
-// The states of a Memo, in order.
-const (
-	memoEmpty = iota
-	memoFilling
-	memoFull
-)
+const filling = math.MaxUint64
 
-// Of returns what the decoder with this ID has kept. The caller must not change it, or hand out its pointers.
-func (m *Memo) Of(decoder uint64) (value reflect.Value, ok bool) {
-	if m == nil || m.state.Load() != memoFull || m.decoder != decoder {
-		return value, false
+// Of returns what the decoder with this ID has kept, or nil. The caller must not change it, or hand out its pointers.
+func (m *Memo) Of(decoder uint64) any {
+	if m == nil || m.decoder.Load() != decoder {
+		return nil
 	}
-	return m.value, true
+	return m.value
 }
 
-// Keep keeps the result of value, which takes about size bytes, unless the Memo is nil or has one.
-func (m *Memo) Keep(decoder uint64, size int, value func() reflect.Value) {
+// Keep keeps the result of value, which takes about size bytes, unless the Memo is nil or has one. decoder is positive.
+func (m *Memo) Keep(decoder uint64, size int, value func() any) {
 	if m == nil {
 		return
 	}
-	if first := m.state.CompareAndSwap(memoEmpty, memoFilling); first {
-		m.decoder = decoder
+	if first := m.decoder.CompareAndSwap(0, filling); first {
 		m.value = value()
 		m.Used.Add(int64(size))
-		m.state.Store(memoFull)
+		m.decoder.Store(decoder)
 	}
 }

@@ -170,12 +170,12 @@ func (r *Result) Merge(data string) bool {
 }
 
 // Add is Merge for a result that is split into its rows already.
-func (r *Result) Add(other *Result) bool {
-	if !r.takes(other.Header) {
+func (r *Result) Add(h Header, rows []Row) bool {
+	if !r.takes(h) {
 		return false
 	}
-	r.Header = other.Header
-	r.Rows = append(r.Rows, other.Rows...)
+	r.Header = h
+	r.Rows = append(r.Rows, rows...)
 	return true
 }
 

@@ -1,13 +1,12 @@
-// Package watch tells whether keys of the in-process store have changed, without looking them up.
+// Package watch tells whether keys of the in-process store, or marks of a log, have changed, without looking them up.
 //
-// The store counts a change after making it, and before its call returns. A
+// Their keeper counts a change after making it, and before its call returns. A
 // watcher reads the count first, and then checks the value. So if it saw the
 // old value, it has the old count, and the change ends its watch.
 package watch
 
 import (
 	"sync/atomic"
-	"time"
 )
 
 const size = 1 << 14
@@ -35,8 +34,6 @@ func (c *Counts) Key(hash uint64) Key { return Key{uint32(hash % size), c.change
 type Watch struct {
 	Counts *Counts
 	Keys   []Key
-	// Life is how long it may be trusted, since a key that expires is not counted.
-	Life time.Duration
 }
 
 // Holds reports whether none of the keys has been changed. The zero Watch never holds.

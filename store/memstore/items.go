@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -34,6 +35,9 @@ type items struct {
 	seed     uint64
 	maxBytes int64
 	removals *removals
+	// lent is the part of maxBytes that items may not take. lending keeps otter's limit in step with it.
+	lent    atomic.Int64
+	lending sync.Mutex
 	// used is at least the bytes in use. The sweep corrects it.
 	used atomic.Int64
 	// changes counts each write to a key. An eviction makes no value wrong, so it does not count.
@@ -64,6 +68,18 @@ func newItems(maxBytes int64, clock *clock) *items {
 	// otter starts a goroutine to free what has expired. The store's sweep does that.
 	s.cache.StopAllGoroutines()
 	return s
+}
+
+func (s *items) lend() (bytes int64, giveBack func()) {
+	s.lending.Lock()
+	defer s.lending.Unlock()
+	bytes = (s.maxBytes - s.lent.Load()) / 8
+	s.cache.SetMaximum(uint64(s.maxBytes - s.lent.Add(bytes)))
+	return bytes, sync.OnceFunc(func() {
+		s.lending.Lock()
+		defer s.lending.Unlock()
+		s.cache.SetMaximum(uint64(s.maxBytes - s.lent.Add(-bytes)))
+	})
 }
 
 func (s *items) hash(key string) (slot, check uint64) {
@@ -143,7 +159,7 @@ func (s *items) swap(key, expected, value string, now, deadline time.Duration) {
 
 // fits leaves room for the allocator's rounding within otter's 32-bit weights.
 func (s *items) fits(value string) bool {
-	return overhead+int64(len(value)) <= min(s.maxBytes, math.MaxInt32)
+	return overhead+int64(len(value)) <= min(s.maxBytes-s.lent.Load(), math.MaxInt32)
 }
 
 // newItem copies value, which may be a slice of a much larger string.

@@ -19,9 +19,9 @@ var errClosed = errors.New("memstore: store is closed")
 
 // Options configures a [Store]. The zero value is ready to use.
 type Options struct {
-	// MaxBytes bounds the live heap that tokens and entries take, bookkeeping
-	// included. Fences, which are few and brief, come on top. Zero or less
-	// means 256 MiB.
+	// MaxBytes bounds the live heap that tokens, entries and decoded rows take,
+	// bookkeeping included. Fences, which are few and brief, come on top. Zero
+	// or less means 256 MiB.
 	MaxBytes int64
 }
 

@@ -43,7 +43,7 @@ func (s *Server) directFor(f *Finder) *direct {
 		samples[i] = strconv.Itoa(i)
 	}
 	dry := f.db.Session(&gorm.Session{DryRun: true, Logger: logger.Discard})
-	built := f.first(dry, reflect.New(f.model.ModelType).Interface(), samples)
+	built := f.first(dry, f.newRow(), samples)
 	args := built.Statement.Vars
 	if built.Error != nil || len(args) < len(samples) || !slices.Equal(args[:len(samples)], samples) {
 		return nil
@@ -69,7 +69,7 @@ func (d *direct) takes(values []any) bool {
 			return false
 		}
 	}
-	return d.server.chain.IsStock() && !d.server.Resolver.InUse(d.db)
+	return len(values) == len(d.finder.columns) && d.server.chain.IsStock() && !d.server.Resolver.InUse(d.db)
 }
 
 // isOneArgument reports whether GORM spells a comparison with value as "= ?", and passes it on as it is.
@@ -92,42 +92,43 @@ func isOneArgument(value any) bool {
 	return v.CanInt() || v.CanUint() || v.Kind() == reflect.String || v.Kind() == reflect.Bool
 }
 
-func (d *direct) first(ctx context.Context, dest any, values []any) error {
+// first is [Finder.First].
+func (d *direct) first(ctx context.Context, values []any) (row any, err error) {
 	s := d.server
-	args := append(append(make([]any, 0, len(values)+len(d.tail)), values...), d.tail...)
-	c := consulted{query: read.Begin(d.statement, args)}
+	c := consulted{query: read.Begin(d.statement, nil)}
 	defer c.query.Release()
+	c.query.JoinArgs(values, d.tail)
 	c.database = s.consult(ctx, d.db, c.query, d.asked, gormx.Delivery{})
 	out := &c.query.Outcome
 	if !out.State.HasResult() {
-		return d.finishInChain(ctx, c, dest, values)
+		return d.finishInChain(ctx, c, values)
 	}
-	row := reflect.ValueOf(dest).Elem()
-	found, ok := s.Models.Deliverer.ScanModel(ctx, d.db.Statement.Schema, &out.Result, c.query.Layout(), row)
-	if !ok {
-		row.SetZero()
-		return d.finishInChain(ctx, c, dest, values)
-	}
-	var err error
+	found := min(len(out.Result.Rows), 1)
 	if found == 0 {
-		err = d.notFound
+		row, err = d.finder.newRow(), d.notFound
+	} else {
+		row = s.Models.Deliverer.FirstModel(ctx, d.db.Statement.Schema, &out.Result, c.query.Layout())
+	}
+	if row == nil {
+		return d.finishInChain(ctx, c, values)
 	}
 	if took := s.account(ctx, c, d.asked.Recorder); d.log.Wants(took, err) {
 		sql := d.statement.Text.SQL
 		if out.State == read.Hit {
 			sql += hitComment
 		}
-		d.log.Trace(ctx, took, sql, args, found, err)
+		d.log.Trace(ctx, took, sql, slices.Clone(c.query.Args), found, err)
 	}
-	return err
+	return row, err
 }
 
 // finishInChain leaves the rest of a read to GORM. The outcome goes along, so that
 // the store is not asked twice and the read counts once.
-func (d *direct) finishInChain(ctx context.Context, c consulted, dest any, values []any) error {
+func (d *direct) finishInChain(ctx context.Context, c consulted, values []any) (row any, err error) {
 	asked := d.asked
 	asked.begun = &c
 	db := d.finder.db.WithContext(ctx)
 	gormx.Carry(db, asked)
-	return d.finder.first(db, dest, values).Error
+	row = d.finder.newRow()
+	return row, d.finder.first(db, row, values).Error
 }

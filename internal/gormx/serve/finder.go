@@ -62,16 +62,19 @@ func columnsOf(model *schema.Schema, names []string) (columns []clause.Column, e
 	return columns, nil
 }
 
-// First reads the first row with these values into dest, which points to a zero model.
-func (f *Finder) First(ctx context.Context, dest any, values []any) error {
-	if err := f.check(values); err != nil {
-		return err
-	}
+// First returns a pointer to the first row with these values, even after an error. The caller may only copy that row.
+func (f *Finder) First(ctx context.Context, values []any) (row any, err error) {
 	if ctx != nil && f.direct != nil && f.direct.takes(values) {
-		return f.direct.first(ctx, dest, values)
+		return f.direct.first(ctx, values)
 	}
-	return f.first(f.db.WithContext(ctx), dest, values).Error
+	row = f.newRow()
+	if err := f.check(values); err != nil {
+		return row, err
+	}
+	return row, f.first(f.db.WithContext(ctx), row, values).Error
 }
+
+func (f *Finder) newRow() any { return reflect.New(f.model.ModelType).Interface() }
 
 func (f *Finder) first(db *gorm.DB, dest any, values []any) *gorm.DB {
 	for i, column := range f.columns {

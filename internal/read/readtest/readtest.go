@@ -123,8 +123,8 @@ func (*Database) RowName(table sqltext.Name) string { return table.String() }
 func (*Database) Space(rowName string) guard.Space { return guard.NewSpace(rowName) }
 
 // Admit implements [read.Database].
-func (d *Database) Admit(_ context.Context, c *read.Claim, _ clock.Instant) (read.Grant, *reason.Reason, error) {
-	grant := read.Grant{Epoch: d.TableEpoch}
+func (d *Database) Admit(_ context.Context, c *read.Claim, _ clock.Instant) (*read.Grant, *reason.Reason, error) {
+	grant := &read.Grant{Epoch: d.TableEpoch, Guards: guard.NewIndex(c.Lines[0])}
 	copy(grant.Lines[:], c.Lines)
 	return grant, d.Refusal, nil
 }
