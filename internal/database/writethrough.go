@@ -23,14 +23,14 @@ type WriteThrough struct {
 }
 
 // WriteThrough returns nil unless a stated write is an update of one row, on a server
-// that can return it, and this process has cached rows of the table.
+// that can return it, and this process has lately read the table.
 func (d *Database) WriteThrough(write *sqltext.Write, stated *change.Table) *WriteThrough {
 	cat := d.Catalogs.Latest()
 	if cat.Dialect.Server != sqltext.Postgres || write.Op != sqltext.Update || !d.MayFill() {
 		return nil
 	}
 	storer := d.Reader.StorerOf(stated.Table)
-	if storer == nil {
+	if storer == nil || !storer.IsWorthwhile() {
 		return nil
 	}
 	name := d.Names.Row(stated.Table.Name)

@@ -150,7 +150,7 @@ func isBare(stmt *gorm.Statement) bool {
 
 // hasKey reports whether the destination has a primary key, which GORM adds to the conditions.
 func hasKey(stmt *gorm.Statement) bool {
-	if stmt.ReflectValue.Type() != stmt.Schema.ModelType {
+	if stmt.ReflectValue.Type() != stmt.Schema.ModelType || stmt.ReflectValue.IsZero() {
 		return false
 	}
 	return slices.ContainsFunc(stmt.Schema.PrimaryFields, func(f *schema.Field) bool {

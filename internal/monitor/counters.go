@@ -86,6 +86,9 @@ func (t *Tally) saved() int64 {
 	return t.hits.count.Load() + t.sharedMisses.count.Load() - t.verified.Load()
 }
 
+// Reads returns the number of hits and misses.
+func (t *Tally) Reads() int64 { return t.hits.count.Load() + t.misses.count.Load() }
+
 // Verified counts a hit that was compared with the database.
 func (t *Tally) Verified() { t.verified.Add(1) }
 

@@ -20,7 +20,12 @@ type Storer struct {
 	columns   []string
 	question  guard.Digest
 	suspended atomic.Bool
+	// reads is the table's count of them at its last update, and unread counts the updates since that has changed.
+	reads, unread atomic.Int64
 }
+
+// mostUnread is how many updates in a row store their rows while this process does not read the table.
+const mostUnread = 16
 
 // noteRead lets writers store the rows of a table that this process reads.
 func (r *Reader) noteRead(t *table) {
@@ -44,6 +49,15 @@ func (r *Reader) StorerOf(t *catalog.Table) *Storer {
 		return s
 	}
 	return nil
+}
+
+// IsWorthwhile comes once for each update. A job that only writes should not pay for rows that nobody asks for.
+func (s *Storer) IsWorthwhile() bool {
+	reads := s.table.tally.Reads()
+	if before := s.reads.Swap(reads); before != reads {
+		s.unread.Store(0)
+	}
+	return s.unread.Add(1) <= mostUnread
 }
 
 // Suspend ends the storing of rows, until the table or its declaration changes.
