@@ -185,14 +185,9 @@ func (c *Catalog) activeIndirect() []*function {
 // HasFunction reports whether the user has a function of this name, which is in lower case.
 func (c *Catalog) HasFunction(name string) bool { return len(c.functions.byName[name]) > 0 }
 
-// MayWrite reports whether any of the named functions is one of the user's
-// that may change rows or its connection's settings.
-func (c *Catalog) MayWrite(calls []string) bool {
-	return c.functions.mayWrite(c.functions.usedBy(&sqltext.Statement{Calls: calls}, "", nil), c.activeIndirect())
-}
-
-// SetsOffWrites is MayWrite for all that a statement may call: its Calls, overridden Builtins, and the
-// functions behind the views, operators, casts and policies that it uses. It reads nothing.
+// SetsOffWrites reports whether a statement may call a function of the user's that changes rows or its
+// connection's settings: among its Calls, overridden Builtins, and the functions behind the views,
+// operators, casts and policies that it uses. It reads nothing.
 func (c *Catalog) SetsOffWrites(s *sqltext.Statement) bool {
 	indirect := c.activeIndirect()
 	return c.functions.mayWrite(c.usedBy(s, indirect), indirect)

@@ -51,7 +51,7 @@ func TestWhichFunctionsMayWrite(t *testing.T) {
 		"writer": true, "stable": true, "python": true, "compiled": true,
 		"recursive": false, "pure": false, "insert_blocker": false, "now": false,
 	} {
-		require.Equal(t, want, c.MayWrite([]string{name}), name)
+		require.Equal(t, want, c.SetsOffWrites(&sqltext.Statement{Calls: []string{name}}), name)
 	}
 }
 

@@ -1,12 +1,15 @@
 package change
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket/internal/catalog"
 	"github.com/kasket-go/kasket/internal/sqltext"
@@ -110,4 +113,10 @@ func movePosition(position int, from, to string) int {
 		}
 	}
 	return 0
+}
+
+// StartAgain replaces a PostgreSQL transaction that such a refusal has aborted by one like it.
+func StartAgain(ctx context.Context, tx gorm.ConnPool) (started bool) {
+	_, err := tx.ExecContext(ctx, "ROLLBACK AND CHAIN")
+	return err == nil
 }

@@ -70,7 +70,7 @@ func (p postgres) run(ctx context.Context, w *write, b *sqltext.Builder, added i
 // fail returns the outcome of the application's own statement, after an error has aborted the transaction.
 func (postgres) fail(ctx context.Context, w *write, err error) (Reply, *sighting, error) {
 	if w.OwnsTransaction && IsRefusal(err) {
-		if _, failure := w.Tx.ExecContext(ctx, "ROLLBACK AND CHAIN"); failure == nil {
+		if started := StartAgain(ctx, w.Tx); started {
 			return w.giveUp(ctx)
 		}
 	}

@@ -70,6 +70,9 @@ type Entry struct {
 	Body     string
 }
 
+// Rows returns how many rows the entry has.
+func (e *Entry) Rows() int { return len(e.rows) }
+
 // AddTo adds the entry's rows to a result, unless that has other columns.
 func (e *Entry) AddTo(result *rowset.Result) (ok bool) { return result.Add(e.header, e.rows) }
 

@@ -9,7 +9,7 @@ type Ahead struct {
 	stopRenewing func()
 }
 
-// HoldAhead fences the changes that a transaction is about to make. Its error is a [Refusal].
+// HoldAhead fences the changes that a transaction is about to make. After an error it must not make them.
 func (iv *Invalidator) HoldAhead(ctx context.Context, c Commit) (*Ahead, error) {
 	c.Kind = Uncertain
 	w := &writer{iv: iv, commit: c}
@@ -17,7 +17,7 @@ func (iv *Invalidator) HoldAhead(ctx context.Context, c Commit) (*Ahead, error) 
 	defer cancel()
 	if err := w.fence(fencing, w.view()); err != nil {
 		w.release(context.WithoutCancel(ctx))
-		return nil, &Refusal{err}
+		return nil, err
 	}
 	Wait(w.leasesPending())
 	return &Ahead{writer: w, stopRenewing: w.keepRenewing()}, nil

@@ -8,7 +8,6 @@ package invalidate
 
 import (
 	"context"
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -133,27 +132,18 @@ const (
 	MayArrive
 )
 
-// Refusal is the error of a commit that was not run.
-type Refusal struct{ Cause error }
-
-func (r *Refusal) Error() string { return r.Cause.Error() }
-func (r *Refusal) Unwrap() error { return r.Cause }
-
-// IsRefusal reports whether err means that the step was not run.
-func IsRefusal(err error) bool { return err != nil && errors.As(err, new(*Refusal)) }
-
 // patience bounds the work that no caller can cancel.
 const patience = 30 * time.Second
 
-// Around runs a commit, and returns its error or a [Refusal]. The caller gives
-// back its connection, and then waits until safeAt before the write returns.
+// Around runs a commit, and returns its error, or why it was not run. The caller
+// gives back its connection, and then waits until safeAt before the write returns.
 func (iv *Invalidator) Around(ctx context.Context, c Commit) (safeAt clock.Instant, err error) {
 	w := iv.writerFor(c)
 	defer w.unblock()
 	if err := w.prepare(ctx); err != nil {
 		w.commit.Refill.cancel()
 		w.release(context.WithoutCancel(ctx))
-		return 0, &Refusal{err}
+		return 0, err
 	}
 	outcome := MayLand // if Run panics
 	defer func() {

@@ -165,7 +165,7 @@ func TestUnderStrictAFailedHoldRefusesTheCommit(t *testing.T) {
 		f.storeErr = errors.New("down")
 		f.invalidator.Strict.Store(true)
 		_, _, err := f.commit(invalidate.Definite, nil)
-		require.True(t, invalidate.IsRefusal(err))
+		require.ErrorContains(t, err, "kasket: store")
 		require.Empty(t, f.steps)
 	})
 }

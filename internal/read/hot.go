@@ -99,7 +99,11 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 	if !ok || !r.mayTrustProofs(ctx, count) {
 		return false
 	}
-	result.Rows = slices.Grow(result.Rows, count)
+	rows := 0
+	for _, e := range entries {
+		rows += e.Rows()
+	}
+	result.Rows = slices.Grow(result.Rows, rows)
 	for _, e := range entries {
 		if added := r.addProven(result, e); !added {
 			return false

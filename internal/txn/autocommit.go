@@ -44,10 +44,15 @@ func (p *pool) autocommit(ctx context.Context, d *database.Database, s *statemen
 	}
 	// Nobody caches its tables, so it needs only a look afterwards for a claim made meanwhile.
 	reply, safeAt, err := runAlone(ctx, &sc, s, affected, p.base, p.held())
-	d.Conns.Note(verdict, !isConn(p.base))
-	invalidate.Wait(safeAt)
-	afterwards(context.WithoutCancel(ctx), &sc, p.held(), effects{}, true)
+	p.settle(ctx, &sc, verdict, safeAt)
 	return reply, err
+}
+
+// settle follows a write that has committed by itself, and has done nothing else.
+func (p *pool) settle(ctx context.Context, sc *scope, verdict *sqltext.Statement, safeAt clock.Instant) {
+	sc.database.Conns.Note(verdict, !isConn(p.base))
+	invalidate.Wait(safeAt)
+	afterwards(context.WithoutCancel(ctx), sc, p.held(), effects{}, true)
 }
 
 // fitsTransaction reports whether a statement behaves the same in a transaction of its own.
@@ -146,12 +151,21 @@ func runAlone(
 	} else {
 		sc.complete(ctx, &changes)
 	}
-	safeAt, err = sc.database.Invalidator.Around(ctx, invalidate.Commit{
-		Changes: changes, Conn: held, IsQuery: !verdict.ChangesRows(),
-		Run: func() (_ invalidate.Outcome, err error) {
-			reply, err = s.runOn(ctx, base)
-			return sc.outcomeOf(ctx, held, err, invalidate.MayArrive), err
-		},
-	})
+	commit := invalidate.Commit{Changes: changes, Conn: held, IsQuery: !verdict.ChangesRows()}
+	return sc.commitAlone(ctx, commit, func() (change.Reply, error) { return s.runOn(ctx, base) })
+}
+
+// commitAlone takes a statement that commits by itself through its invalidation.
+func (s *scope) commitAlone(
+	ctx context.Context, commit invalidate.Commit, run func() (change.Reply, error),
+) (reply change.Reply, safeAt clock.Instant, err error) {
+	commit.Run = func() (_ invalidate.Outcome, err error) {
+		if ctx.Err() != nil {
+			return invalidate.Definite, ctx.Err() // nothing has been sent
+		}
+		reply, err = run()
+		return s.outcomeOf(ctx, commit.Conn, err, invalidate.MayArrive), err
+	}
+	safeAt, err = s.database.Invalidator.Around(ctx, commit)
 	return reply, safeAt, err
 }

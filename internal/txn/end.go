@@ -130,13 +130,13 @@ func afterwards(ctx context.Context, s *scope, conn gorm.ConnPool, done effects,
 func (s *scope) outcomeOf(
 	ctx context.Context, conn gorm.ConnPool, err error, otherwise invalidate.Outcome,
 ) invalidate.Outcome {
-	var network *net.OpError
+	network, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case err == nil, catalog.IsAnswer(s.catalog.Dialect.Server, err), change.IsUnsent(err):
 		return invalidate.Definite
 	case otherwise == invalidate.MayArrive && errors.Is(err, driver.ErrBadConn):
 		return invalidate.Definite // drivers say so only of a statement that they have not sent
-	case errors.As(err, &network) && network.Op == "dial":
+	case network != nil && network.Op == "dial":
 		return invalidate.Definite
 	}
 	// The server is done with the step if the same connection answers again.

@@ -43,26 +43,18 @@ func changesOthers(affected *catalog.Affected) bool {
 // runStated runs a stated write as it is, so that it commits by itself.
 func (p *pool) runStated(
 	ctx context.Context, sc *scope, s *statement, stated *change.Table, affected catalog.Affected,
-) (reply change.Reply, err error) {
+) (change.Reply, error) {
 	d, verdict := sc.database, s.call.Statement
 	changes := change.Set{Shape: verdict.Shape}
 	changes.AddLearnt(stated, affected)
 	warnOfAnything(d, verdict, &affected)
 	sc.complete(ctx, &changes)
 	through := p.host.writeThrough(sc, s, stated, &affected)
-	safeAt, err := d.Invalidator.Around(ctx, invalidate.Commit{
-		Changes: changes, Conn: p.held(), MayLinger: true, Refill: through.Refill(),
-		Run: func() (_ invalidate.Outcome, err error) {
-			if ctx.Err() != nil {
-				return invalidate.Definite, ctx.Err() // nothing has been sent
-			}
-			reply, err = s.runThrough(ctx, p.base, through, func() bool { return true })
-			return sc.outcomeOf(ctx, p.held(), err, invalidate.MayArrive), err
-		},
+	commit := invalidate.Commit{Changes: changes, Conn: p.held(), MayLinger: true, Refill: through.Refill()}
+	reply, safeAt, err := sc.commitAlone(ctx, commit, func() (change.Reply, error) {
+		return s.runThrough(ctx, p.base, through, func() bool { return true })
 	})
-	d.Conns.Note(verdict, !isConn(p.base))
-	invalidate.Wait(safeAt)
-	afterwards(context.WithoutCancel(ctx), sc, p.held(), effects{}, true)
+	p.settle(ctx, sc, verdict, safeAt)
 	if err == nil && p.host.Committed != nil {
 		p.host.Committed(context.WithoutCancel(ctx), d, changes)
 	}
@@ -76,8 +68,11 @@ func (t *transaction) runAhead(
 	if !t.implicit || t.ahead != nil || !t.changes.IsEmpty() || changesOthers(affected) {
 		return reply, false, nil
 	}
+	if !t.database.IsWorthLearning(affected, s.call.Model) {
+		return reply, false, nil
+	}
 	stated := t.scope.stated(ctx, s, affected, t.tx)
-	if stated == nil || !t.database.IsWorthLearning(affected, s.call.Model) {
+	if stated == nil {
 		return reply, false, nil
 	}
 	var changes change.Set
@@ -92,10 +87,7 @@ func (t *transaction) runAhead(
 		return reply, true, err
 	}
 	t.changes.Merge(changes)
-	reply, err = s.runThrough(ctx, t.tx, t.through, func() bool {
-		_, err := t.tx.ExecContext(ctx, "ROLLBACK AND CHAIN")
-		return err == nil
-	})
+	reply, err = s.runThrough(ctx, t.tx, t.through, func() bool { return change.StartAgain(ctx, t.tx) })
 	return reply, true, err
 }
 

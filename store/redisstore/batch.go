@@ -30,11 +30,14 @@ if left > 0 then redis.call('ZREMRANGEBYSCORE', k, 0, now-1) end
 end`
 
 // The key then lasts only as long as the holds that are left.
-const releaseScript = `local found = redis.call('ZREM', KEYS[1], ARGV[1])
-local last = redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2]
+const releaseScript = `local found = {}
+for i, k in ipairs(KEYS) do
+found[i] = redis.call('ZREM', k, ARGV[1])
+local last = redis.call('ZRANGE', k, -1, -1, 'WITHSCORES')[2]
 if last then
 local t = redis.call('TIME')
-redis.call('PEXPIRE', KEYS[1], string.format('%d', last - t[1]*1000 - math.floor(t[2]/1000)))
+redis.call('PEXPIRE', k, string.format('%d', last - t[1]*1000 - math.floor(t[2]/1000)))
+end
 end
 return found`
 
@@ -73,7 +76,7 @@ func (b batch) shareCommand(first, next *store.Op) bool {
 		return !b.cluster || sameTag(first, next)
 	case store.Delete:
 		return sameTag(first, next)
-	case store.Hold:
+	case store.Hold, store.Release:
 		return sameTag(first, next) && first.Value == next.Value && first.TTL == next.TTL
 	}
 	return false
@@ -124,7 +127,8 @@ func (b batch) commands(build rueidis.Builder) ([]rueidis.Completed, error) {
 			// Of the last two holds, at most one is left out.
 			cmds = append(cmds, build.Arbitrary("ZRANGE", op.Key, "-2", "-1").Build())
 		case store.Release:
-			cmds = append(cmds, command(build, []string{"EVAL", releaseScript, "1"}, group, op.Value))
+			eval := []string{"EVAL", releaseScript, strconv.Itoa(len(group))}
+			cmds = append(cmds, command(build, eval, group, op.Value))
 		case store.Swap:
 			ttl := strconv.FormatInt(max(op.TTL.Milliseconds(), 1), 10)
 			cmds = append(cmds, command(build, []string{"EVAL", swapScript, "1"}, group, op.Old, op.Value, ttl))
@@ -154,7 +158,7 @@ func (b batch) read(replies []rueidis.RedisResult) error {
 		case store.Held:
 			err = r.readHeld(op)
 		case store.Release:
-			err = r.readRelease(op)
+			err = r.readReleases(group)
 		case store.Append:
 			r.next()
 			r.next()
@@ -213,11 +217,13 @@ func (r *replyReader) readHeld(op *store.Op) error {
 	return nil
 }
 
-func (r *replyReader) readRelease(op *store.Op) error {
-	removed, err := r.next().AsInt64()
-	if err != nil {
+func (r *replyReader) readReleases(releases []store.Op) error {
+	removed, err := r.next().AsIntSlice()
+	if err != nil || len(removed) != len(releases) {
 		return errMalformedReply
 	}
-	op.Found = removed > 0
+	for i := range releases {
+		releases[i].Found = removed[i] > 0
+	}
 	return nil
 }

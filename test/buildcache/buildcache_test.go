@@ -3,6 +3,7 @@ package buildcache_test
 import (
 	"database/sql"
 	"math/rand/v2"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,8 +18,8 @@ import (
 func anyValue(r *rand.Rand) any {
 	return []any{
 		r.IntN(9), r.IntN(9), r.Int64N(9), "a?", true, nil, []int{1, 2}, []int{}, new(3), sql.NullString{},
-		gorm.Expr("1 + ?", 2),
-	}[r.IntN(11)]
+		gorm.Expr("1 + ?", 2), make([]int64, r.IntN(3)), []string{"a", strconv.Itoa(r.IntN(9))}, []uint{r.UintN(9)},
+	}[r.IntN(14)]
 }
 
 // step adds something to a query. Most steps keep it simple, so that forms repeat.
@@ -29,6 +30,8 @@ func step(r *rand.Rand, db *gorm.DB) *gorm.DB {
 		func() *gorm.DB { return db.Where("name = ?", anyValue(r)) },
 		func() *gorm.DB { return db.Where("name", anyValue(r)) },
 		func() *gorm.DB { return db.Where("name IN (?) OR id = ?", anyValue(r), r.IntN(9)) },
+		func() *gorm.DB { return db.Where("id IN ? AND name IN ?", anyValue(r), anyValue(r), anyValue(r)) },
+		func() *gorm.DB { return db.Where("id IN ?", anyValue(r)) },
 		func() *gorm.DB { return db.Where("id = ? AND ?", r.IntN(9)) },
 		func() *gorm.DB { return db.Where(map[string]any{"id": r.IntN(9), "name": anyValue(r)}) },
 		func() *gorm.DB { return db.Limit(r.IntN(3) - 1) },

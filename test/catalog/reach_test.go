@@ -79,10 +79,10 @@ func TestCompiledFunctionsAreHarmlessOnlyIfKnown(t *testing.T) {
 			"CREATE TRIGGER sweep AFTER DELETE ON logs FOR EACH ROW EXECUTE FUNCTION check_foreign_key()").load()
 		require.Empty(t, s.reaches("INSERT INTO posts (at) VALUES (now())"))
 		require.Empty(t, s.reaches("UPDATE posts SET id = uuid_generate_v1()"))
-		require.False(t, s.catalog.MayWrite(list("gen_salt", "crypt", "uuid_generate_v4")))
+		require.False(t, s.catalog.SetsOffWrites(s.parse("SELECT gen_salt('bf'), crypt('a', 'b'), uuid_generate_v4()")))
 		require.False(t, s.catalog.Overrides(list("replace", "strpos", "max")))
 		require.False(t, s.catalog.Redefines(s.parse("SELECT * FROM posts WHERE id = 1")))
-		require.True(t, s.catalog.MayWrite(list("dblink")))
+		require.True(t, s.catalog.SetsOffWrites(&sqltext.Statement{Calls: list("dblink")}))
 
 		affected := s.affected("DELETE FROM logs")
 		require.True(t, affected.Anything)
@@ -99,7 +99,7 @@ func TestFunctionsThatChangeTheSession(t *testing.T) {
 			"CREATE VIEW entered AS SELECT set_config('search_path', 'a', false)")
 		s.trigger("move", "posts", "PERFORM enter('a')")
 		s.load()
-		require.True(t, s.catalog.MayWrite(list("enter")))
+		require.True(t, s.catalog.SetsOffWrites(&sqltext.Statement{Calls: list("enter")}))
 		texts := list("SELECT enter('a')", "SELECT leave()", "TABLE entered", "INSERT INTO posts VALUES (1)")
 		for _, text := range texts {
 			require.True(t, s.affected(text).ChangesSession, text)
