@@ -36,14 +36,15 @@ func momentOf(began clock.Instant, copies int) clock.Instant {
 	return began
 }
 
-// Leased is like Confirm for a read that has found the results of [Log.Watch], and checks them next. It never waits.
-func (t Terms) Leased(ctx context.Context, began clock.Instant, watches int) (storeID string, ok bool) {
+// IsLeased is like Confirm for a read that has found the results of [Log.Watch], and checks them next. It never
+// waits. It need not tell the store, because reading another one's log has ended every watch.
+func (t Terms) IsLeased(ctx context.Context, began clock.Instant, watches int) bool {
 	held, moment := t.Log.lease.Load(), momentOf(began, watches)
 	if !t.Allow(began) || !held.covers(moment, t) {
-		return "", false
+		return false
 	}
 	t.renewAhead(ctx, held, moment)
-	return held.storeID, true
+	return true
 }
 
 // Confirm reports whether copies that have been found were all current at one moment since a read began,

@@ -127,3 +127,24 @@ func TestCopiesStayWithinTheirMemoryAndTheirLife(t *testing.T) {
 		require.InDelta(t, 100, kept, 20)
 	})
 }
+
+func TestACopyThatEndsBeforeItIsWatchedNeverHolds(t *testing.T) {
+	play(t, func(t *testing.T, w *world) {
+		ended, spared := w.copyWith(1<<16), w.copyWith(2<<16+1)
+		require.True(t, w.confirms(clock.Now(), ended, spared))
+		w.Log.marks.note(ended.Marks)
+		watch, _ := w.Log.Watch(ended, nil)
+		require.False(t, watch.Holds())
+		watch, _ = w.Log.Watch(spared, nil)
+		require.True(t, watch.Holds())
+	})
+}
+
+func TestSeveralWatchesNeedALeaseThatCoversThePresent(t *testing.T) {
+	play(t, func(t *testing.T, w *world) {
+		began := clock.Now()
+		time.Sleep(delay)
+		require.True(t, w.IsLeased(t.Context(), began, 1))
+		require.False(t, w.IsLeased(t.Context(), began, 2))
+	})
+}

@@ -69,12 +69,10 @@ func (r *run) readHot(ctx context.Context, result *rowset.Result) (found bool) {
 
 // mayTrustProofs comes between finding so many entries and checking them. Those made from copies need a lease.
 func (r *run) mayTrustProofs(ctx context.Context, count int) bool {
-	terms := r.grant.Near
-	if terms.Log == nil {
-		return r.plan.table.watched != nil
+	if terms := r.grant.Near; terms.Log != nil {
+		return terms.IsLeased(ctx, r.query.Began, count)
 	}
-	storeID, isLeased := terms.Leased(ctx, r.query.Began, count)
-	return isLeased && r.reader.database.Serves(r.grant.Owner, storeID)
+	return r.plan.table.watched != nil
 }
 
 func (r *run) addProven(result *rowset.Result, e *hot.Entry) (added bool) {

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +16,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
+	"github.com/kasket-go/kasket/store"
+	"github.com/kasket-go/kasket/store/memstore"
 	"github.com/kasket-go/kasket/test/apptest"
 	"github.com/kasket-go/kasket/test/testenv"
 	m "github.com/kasket-go/kasket/testmodels"
@@ -180,4 +184,23 @@ func TestHotRowsAreNeverStale(t *testing.T) {
 		}
 		require.NotZero(t, a.Cache.Stats()["posts"].Hits.Count)
 	}, testenv.Postgres)
+}
+
+func TestDecodedRowsStayWithinTheStoresMemory(t *testing.T) {
+	const limit, rows = 4 << 20, 4000
+	s := memstore.New(memstore.Options{MaxBytes: limit})
+	defer s.Close()
+	fill := func() (bytes int64) {
+		for i := range rows {
+			set := store.Op{Kind: store.Set, Key: strconv.Itoa(i), Value: strings.Repeat("x", 1800), TTL: time.Hour}
+			_, err := s.Do(t.Context(), []store.Op{set})
+			require.NoError(t, err)
+		}
+		return s.Nodes(t.Context())[0].Bytes
+	}
+	a := apptest.Open(t, testenv.NewDatabase(t, testenv.SQLite), nil).Migrate(&m.Post{}).Use(kasket.Config{Store: s})
+	const slack = limit / 32 // for the last writes, which the store has yet to make room for
+	require.InDelta(t, limit*7/8, fill(), slack)
+	require.NoError(t, a.Cache.Close())
+	require.InDelta(t, limit, fill(), slack)
 }

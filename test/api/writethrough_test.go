@@ -3,6 +3,7 @@ package api_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -32,6 +33,25 @@ func TestEachSpellingOfAnUpdateWritesItsRowThrough(t *testing.T) {
 		}
 		require.Zero(t, a.Must(a.DB.Exec("UPDATE meters SET quota = 0 WHERE id = 1 AND quota < 0")).RowsAffected)
 		a.Warm(meterByKey(1))
+	}, testenv.Postgres)
+}
+
+func TestAJobThatOnlyWritesStopsReturningRows(t *testing.T) {
+	on(t, func(t *testing.T, d database) {
+		a := withMeters(t, d, kasket.Config{})
+		returnsItsRow := func() bool {
+			const spend = "UPDATE meters SET quota = quota + 1 WHERE id = 1"
+			statements := a.Wire.During(func() { a.Must(a.DB.Exec(spend)) })
+			return strings.Contains(strings.Join(statements, " "), "RETURNING")
+		}
+		for range 2 {
+			a.Warm(meterByKey(1))
+			for range 16 {
+				require.True(t, returnsItsRow())
+			}
+			require.False(t, returnsItsRow())
+			a.Miss(meterByKey(1))
+		}
 	}, testenv.Postgres)
 }
 

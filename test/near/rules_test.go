@@ -73,7 +73,9 @@ func TestNothingIsCopiedWhileAStatementWaits(t *testing.T) {
 		finish := writer.startUntil(update, bumpAlone)
 		s.elapse(2*settleTime, reader)
 		time.Sleep(viewTTL / 2) // well after the last renewal
-		reader.same(append(everyRead, everyRead...)...)
+		reader.same(everyRead...)
+		synctest.Wait() // for the renewals' records, which end whatever has been copied so far
+		reader.same(everyRead...)
 		finish()
 		reader.copy(everyRead...)
 	})

@@ -162,12 +162,15 @@ func (p *process) isNear(read apptest.Read) bool {
 	return len(events) > 0 && !slices.ContainsFunc(events, isNoHit) && p.gets.Load() == before
 }
 
-// copy checks that each read is right, until it is a near hit.
+// copy checks that each read is right, until it is a near hit, and then so often that its rows are kept decoded.
 func (p *process) copy(reads ...apptest.Read) {
 	p.T.Helper()
 	for i, read := range reads {
 		for tries := 0; !p.isNear(read); tries++ {
 			require.Less(p.T, tries, 4, "read %d is never a near hit", i)
+		}
+		for range 2 {
+			require.True(p.T, p.isNear(read), "read %d", i)
 		}
 	}
 }
