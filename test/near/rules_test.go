@@ -59,9 +59,9 @@ func TestACommitIsSeenEvenIfItsWriterDies(t *testing.T) {
 	for name, write := range map[string]func(*gorm.DB) error{"held ahead": bump, "explicit": bumpInTransaction} {
 		t.Run(name, func(t *testing.T) {
 			play(t, func(s *scene) {
-				reader, writer := s.pair(everyRead...)
+				reader, writer := s.pair(lookups...)
 				defer writer.startUntil(apptest.Committed, write)()
-				reader.same(everyRead...)
+				reader.same(lookups...)
 			})
 		})
 	}
@@ -69,15 +69,15 @@ func TestACommitIsSeenEvenIfItsWriterDies(t *testing.T) {
 
 func TestNothingIsCopiedWhileAStatementWaits(t *testing.T) {
 	play(t, func(s *scene) {
-		reader, writer := s.pair(everyRead...)
+		reader, writer := s.pair(lookups...)
 		finish := writer.startUntil(update, bumpAlone)
 		s.elapse(2*settleTime, reader)
 		time.Sleep(viewTTL / 2) // well after the last renewal
-		reader.same(everyRead...)
+		reader.same(lookups...)
 		synctest.Wait() // for the renewals' records, which end whatever has been copied so far
-		reader.same(everyRead...)
+		reader.same(lookups...)
 		finish()
-		reader.copy(everyRead...)
+		reader.copy(lookups...)
 	})
 }
 

@@ -64,15 +64,16 @@ func fetched(key string, read apptest.Read) apptest.Read {
 	}
 }
 
-// everyRead has one read of each kind.
-var everyRead = []apptest.Read{
+// lookups has one read of each kind that lets a write by key be fenced before it runs.
+var lookups = []apptest.Read{
 	item(1), item(7), shelf(1), shelf(2), apptest.First[Item]("code = ?", "a"),
-	where("id IN ?", []int{1, 2, 4, 7}),
-	apptest.Into(func(db *gorm.DB, sum *[]int64) *gorm.DB {
-		return db.Model(&Item{}).Where("shelf = ?", 1).Select("max(version)").Find(sum)
-	}),
-	fetched("shelf", shelf(1)),
+	where("id IN ?", []int{1, 2, 4, 7}), fetched("shelf", shelf(1)),
 }
+
+// everyRead adds one with an exact entry, for which writes must learn their rows.
+var everyRead = append(slices.Clone(lookups), apptest.Into(func(db *gorm.DB, sum *[]int64) *gorm.DB {
+	return db.Model(&Item{}).Where("shelf = ?", 1).Select("max(version)").Find(sum)
+}))
 
 func bump(db *gorm.DB) error {
 	return db.Model(&Item{ID: 1}).Update("version", gorm.Expr("version + 1")).Error
