@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sort"
 	"strconv"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/kasket-go/kasket"
+	"github.com/kasket-go/kasket/store/memstore"
 	"github.com/kasket-go/kasket/test/testenv"
 )
 
@@ -40,6 +42,12 @@ func bySameIDs(db *gorm.DB, _ *rand.Rand) error { return db.Find(new([]User), sa
 
 func update(db *gorm.DB, r *rand.Rand) error {
 	return app{db: db}.write(anyID(r), r)
+}
+
+// updateAndRead has PostgreSQL's updates written through, which they are only while their table is read.
+func updateAndRead(db *gorm.DB, r *rand.Rand) error {
+	id, a := anyID(r), app{db: db}
+	return errors.Join(a.write(id, r), a.read(id, r))
 }
 
 func uncached(db *gorm.DB, r *rand.Rand) error {
@@ -80,13 +88,6 @@ func (a app) write(id int64, r *rand.Rand) error {
 	return a.db.Model(&User{ID: id}).Update("logins", r.Int64N(1000)).Error
 }
 
-// idealMixed is a cache that costs nothing: a hit is GORM's no-op, and each write causes one miss.
-func idealMixed(plain, floor app) contender {
-	return contender{"ideal", mixed(someWrites, floor.read, func(id int64, r *rand.Rand) error {
-		return errors.Join(plain.write(id, r), plain.read(id, r))
-	})}
-}
-
 func raceMixed(b *testing.B, plain, cached app, others ...contender) {
 	cached.warm(b)
 	hits, spared := cached.hitRate(0), cached.hitRate(1)
@@ -98,13 +99,6 @@ func raceMixed(b *testing.B, plain, cached app, others ...contender) {
 	report(b, cached.name, "%10.1f%% of reads were hits, and %.1f%% sent no query", 100*hits(), 100*spared())
 }
 
-// noOp is GORM's floor: its chain with the query left out.
-func noOp(b *testing.B) app {
-	db := testenv.NewDatabase(b, testenv.Postgres).Open(b, nil)
-	require.NoError(b, db.Callback().Query().Replace("gorm:query", func(*gorm.DB) {}))
-	return app{db: db, name: "no-op"}
-}
-
 func goRedis(b *testing.B) *redis.Client { return goRedisAt(b, address(b, "KASKET_REDIS")) }
 
 func goRedisAt(b *testing.B, url string) *redis.Client {
@@ -113,14 +107,6 @@ func goRedisAt(b *testing.B, url string) *redis.Client {
 	client := redis.NewClient(options)
 	b.Cleanup(func() { _ = client.Close() })
 	return client
-}
-
-// idealUpdate adds to a plain update only the two round trips that the protocol needs.
-func idealUpdate(b *testing.B, plain app) contender {
-	client := goRedis(b)
-	return contender{"ideal", func(r *rand.Rand) error {
-		return errors.Join(client.Ping(b.Context()).Err(), update(plain.db, r), client.Ping(b.Context()).Err())
-	}}
 }
 
 // cacheAside is what people write by hand: a go-redis GET and JSON.
@@ -190,43 +176,55 @@ func raceLocal(b *testing.B, plain app) {
 // BenchmarkGoals measures the figures of the README.
 func BenchmarkGoals(b *testing.B) {
 	plain := newApp(b, testenv.Postgres, "PostgreSQL")
-	b.Run("in-process", func(b *testing.B) {
-		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{})
-		floor := noOp(b)
-		b.Run("by key", func(b *testing.B) { raceHits(b, 1, cached, each(byKey, floor, cached, plain)...) })
-		b.Run("finder", func(b *testing.B) {
-			raceHits(b, 1, cached, append(each(byKey, floor), finders(b, cached)...)...)
-		})
-		b.Run("by unique column", func(b *testing.B) { raceHits(b, 1, cached, each(byEmail, floor, cached, plain)...) })
-		b.Run("20 rows", func(b *testing.B) { raceHits(b, 1, cached, each(byTeam, plain, cached)...) })
-		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
-		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
-		b.Run("not cached", func(b *testing.B) {
-			// The same database and connection, with and without the plugin.
-			race(b, 1, each(uncached, cached.beside(b, plain.name), cached)...)
-		})
-		b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, cached)...) })
-		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, idealMixed(plain, floor)) })
-	})
-	b.Run("Redis", func(b *testing.B) {
-		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openRedis(b)})
-		hit := append([]contender{cacheAside(b)}, each(byKey, cached, plain)...)
-		b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
-		b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
-		b.Run("100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(byIDs(100), plain, cached)...) })
-		b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
-		b.Run("update", func(b *testing.B) {
-			race(b, 1, append(each(update, plain, cached), idealUpdate(b, plain))...)
-		})
-		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
-		b.Run("update among several processes", func(b *testing.B) {
-			cached.beside(b, "another process").with(b, kasket.Config{})
-			race(b, 1, each(update, plain, cached)...)
-		})
-	})
+	b.Run("in-process", func(b *testing.B) { raceInProcess(b, plain) })
+	b.Run("Redis", func(b *testing.B) { raceRedis(b, plain) })
 	b.Run("Local", func(b *testing.B) { raceLocal(b, plain) })
 	b.Run("memcached", func(b *testing.B) {
 		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openMemcached(b)})
-		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached) })
+		floor := newStoreFloor(b, plain, openMemcached(b))
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)) })
+	})
+}
+
+func raceInProcess(b *testing.B, plain app) {
+	// Rows are kept decoded from their second hit on.
+	cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{}).warm(b).warm(b)
+	reads, writes := newMemoryFloor(b), newStoreFloor(b, plain, closing(b, memstore.New(memstore.Options{}), nil))
+	chain := reads.chain
+	hits := func(name string, contenders ...contender) {
+		b.Run(name, func(b *testing.B) { raceHits(b, 1, cached, contenders...) })
+	}
+	hits("by key", append(each(byKey, chain, cached, plain), reads.byKey())...)
+	hits("finder", slices.Concat(each(byKey, chain), finders(b, cached), []contender{reads.finder()})...)
+	hits("by unique column", each(byEmail, chain, cached, plain)...)
+	hits("20 rows", each(byTeam, plain, cached)...)
+	hits("100 ids", append(each(byIDs(100), plain, cached), reads.byIDs(100))...)
+	hits("the same 100 ids", each(bySameIDs, plain, cached)...)
+	b.Run("not cached", func(b *testing.B) {
+		// The same database and connection, with and without the plugin.
+		race(b, 1, each(uncached, cached.beside(b, plain.name), cached)...)
+	})
+	b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), writes.update())...) })
+	b.Run("update and read", func(b *testing.B) { race(b, 1, each(updateAndRead, plain, cached)...) })
+	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, writes.mixed(reads.read)) })
+}
+
+func raceRedis(b *testing.B, plain app) {
+	cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openRedis(b)})
+	floor := newStoreFloor(b, plain, openRedis(b))
+	hit := slices.Concat([]contender{cacheAside(b)}, each(byKey, cached, plain), []contender{floor.byKey()})
+	b.Run("serial", func(b *testing.B) { raceHits(b, 1, cached, hit...) })
+	b.Run("64 goroutines", func(b *testing.B) { raceHits(b, 64, cached, hit...) })
+	b.Run("100 ids", func(b *testing.B) {
+		raceHits(b, 1, cached, append(each(byIDs(100), plain, cached), floor.byIDs(100))...)
+	})
+	b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
+	b.Run("update and read", func(b *testing.B) { race(b, 1, each(updateAndRead, plain, cached)...) })
+	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)) })
+	updates := append(each(update, plain, cached), floor.update(), twoPings(b, plain))
+	b.Run("update", func(b *testing.B) { race(b, 1, updates...) })
+	b.Run("update among several processes", func(b *testing.B) {
+		cached.beside(b, "another process").with(b, kasket.Config{})
+		race(b, 1, updates...)
 	})
 }

@@ -15,8 +15,8 @@ import (
 )
 
 var (
-	rounds    = flag.Int("rounds", 9, "rounds for each contender")
-	roundTime = flag.Duration("round", 150*time.Millisecond, "length of a round")
+	rounds    = flag.Int("rounds", 21, "rounds for each contender")
+	roundTime = flag.Duration("round", 60*time.Millisecond, "length of a round")
 )
 
 // An operation is one unit of work. Each goroutine has its own random source.
