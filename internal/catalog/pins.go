@@ -91,7 +91,10 @@ func (c *Column) suitsCasts(condition *sqltext.Condition, offset int) bool {
 func (f *Fixed) Operand(tuple, column int) *sqltext.Operand {
 	at := f.places[column]
 	list := &f.lists[at.list]
-	alternative := tuple / list.stride % (len(list.operands) / list.width)
+	alternative := tuple
+	if len(f.lists) > 1 { // dividing is slow
+		alternative = tuple / list.stride % (len(list.operands) / list.width)
+	}
 	return &list.operands[alternative*list.width+at.offset]
 }
 

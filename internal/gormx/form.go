@@ -42,7 +42,7 @@ func describe(db *gorm.DB, form []byte) (_ []byte, values []any, simple bool) {
 		d.flag(present)
 		if present {
 			described++
-			d.clause(&c)
+			d.clause(name, &c)
 		}
 	}
 	return d.form, d.values, d.simple && described == len(stmt.Clauses) && len(d.form) <= maxForm
@@ -100,9 +100,10 @@ func (d *description) flag(set bool) {
 	}
 }
 
-func (d *description) clause(c *clause.Clause) {
+func (d *description) clause(name string, c *clause.Clause) {
 	d.require(c.BeforeExpression == nil && c.AfterNameExpression == nil && c.AfterExpression == nil && c.Builder == nil)
-	d.text(c.Name)
+	d.require(c.Name == name || c.Name == "")
+	d.flag(c.Name == "")
 	switch e := c.Expression.(type) {
 	case nil:
 		d.number(-1)
@@ -166,6 +167,11 @@ func (d *description) subject(column any) {
 }
 
 func (d *description) column(c clause.Column) {
+	isKey := c == clause.PrimaryColumn // the usual one, whose names are long
+	d.flag(isKey)
+	if isKey {
+		return
+	}
 	d.form = appendText(appendText(appendText(d.form, c.Table), c.Name), c.Alias)
 	d.flag(c.Raw)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
+	"gorm.io/gorm/callbacks"
 
 	"github.com/kasket-go/kasket/internal/guard"
 	"github.com/kasket-go/kasket/store"
@@ -28,6 +29,21 @@ func noOp(b *testing.B) app {
 	return app{db: db, name: "no-op"}
 }
 
+// leavesTrace is the empty chain, but for what GORM's query leaves in a statement, which later steps and callers read.
+func leavesTrace(b *testing.B) app {
+	a := noOp(b)
+	built := a.db.Session(&gorm.Session{DryRun: true}).First(new(User), 1)
+	callbacks.BuildQuerySQL(built)
+	sql, clauses := built.Statement.SQL.String(), built.Statement.Clauses
+	selected, table := clauses["SELECT"], clauses["FROM"]
+	require.NoError(b, a.db.Callback().Query().Replace("gorm:query", func(db *gorm.DB) {
+		db.Statement.SQL.WriteString(sql)
+		db.Statement.Vars = []any{1, 1}
+		db.Statement.Clauses["SELECT"], db.Statement.Clauses["FROM"] = selected, table
+	}))
+	return a
+}
+
 // memoryFloor is the users in a map. It copies them, and checks nothing.
 type memoryFloor struct {
 	chain app
@@ -35,7 +51,7 @@ type memoryFloor struct {
 }
 
 func newMemoryFloor(b *testing.B) memoryFloor {
-	f := memoryFloor{chain: noOp(b), users: map[int64]*User{}}
+	f := memoryFloor{chain: leavesTrace(b), users: map[int64]*User{}}
 	for id := int64(1); id <= rows; id++ {
 		f.users[id] = new(newUser(id))
 	}
@@ -95,7 +111,7 @@ type storeFloor struct {
 func newStoreFloor(b *testing.B, plain app, s store.Store) *storeFloor {
 	const tokenSize, entrySize = 8, 220
 	f := &storeFloor{
-		ctx: context.Background(), chain: noOp(b), plain: plain, client: guard.NewClient(s, time.Second),
+		ctx: context.Background(), chain: leavesTrace(b), plain: plain, client: guard.NewClient(s, time.Second),
 		space: guard.NewSpace(rand.Text()), reads: make([][3]store.Op, rows+1),
 	}
 	var sets []store.Op
@@ -150,9 +166,21 @@ func (f *storeFloor) update() contender {
 	return contender{floorName, func(r *mathrand.Rand) error { return f.write(anyID(r), r) }}
 }
 
-// mixed never misses, as if each row were written through at no cost.
-func (f *storeFloor) mixed(read func(int64, *mathrand.Rand) error) contender {
-	return contender{floorName, mixed(someWrites, read, f.write)}
+// mixed has two floors. One never misses, as if rows were written through at no cost. In the other
+// each write costs one miss: a query, and a call of the store before it and after it.
+func (f *storeFloor) mixed(read func(int64, *mathrand.Rand) error) []contender {
+	writeAndMiss := func(id int64, r *mathrand.Rand) error {
+		err := f.write(id, r)
+		token := f.reads[id][1]
+		_, takeErr := f.client.Do(f.ctx, []store.Op{token})
+		queryErr := f.plain.read(id, r)
+		_, fillErr := f.client.Do(f.ctx, []store.Op{token})
+		return errors.Join(err, takeErr, queryErr, fillErr)
+	}
+	return []contender{
+		{floorName, mixed(someWrites, read, f.write)},
+		{floorName + ", missing", mixed(someWrites, read, writeAndMiss)},
+	}
 }
 
 // twoPings adds to a plain update only the two round trips that the protocol needs.

@@ -182,7 +182,7 @@ func BenchmarkGoals(b *testing.B) {
 	b.Run("memcached", func(b *testing.B) {
 		cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{Store: openMemcached(b)})
 		floor := newStoreFloor(b, plain, openMemcached(b))
-		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)) })
+		b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)...) })
 	})
 }
 
@@ -190,7 +190,7 @@ func raceInProcess(b *testing.B, plain app) {
 	// Rows are kept decoded from their second hit on.
 	cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{}).warm(b).warm(b)
 	reads, writes := newMemoryFloor(b), newStoreFloor(b, plain, closing(b, memstore.New(memstore.Options{}), nil))
-	chain := reads.chain
+	chain := noOp(b)
 	hits := func(name string, contenders ...contender) {
 		b.Run(name, func(b *testing.B) { raceHits(b, 1, cached, contenders...) })
 	}
@@ -206,7 +206,7 @@ func raceInProcess(b *testing.B, plain app) {
 	})
 	b.Run("update", func(b *testing.B) { race(b, 1, append(each(update, plain, cached), writes.update())...) })
 	b.Run("update and read", func(b *testing.B) { race(b, 1, each(updateAndRead, plain, cached)...) })
-	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, writes.mixed(reads.read)) })
+	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, writes.mixed(reads.read)...) })
 }
 
 func raceRedis(b *testing.B, plain app) {
@@ -220,7 +220,7 @@ func raceRedis(b *testing.B, plain app) {
 	})
 	b.Run("the same 100 ids", func(b *testing.B) { raceHits(b, 1, cached, each(bySameIDs, plain, cached)...) })
 	b.Run("update and read", func(b *testing.B) { race(b, 1, each(updateAndRead, plain, cached)...) })
-	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)) })
+	b.Run("mixed", func(b *testing.B) { raceMixed(b, plain, cached, floor.mixed(floor.read)...) })
 	updates := append(each(update, plain, cached), floor.update(), twoPings(b, plain))
 	b.Run("update", func(b *testing.B) { race(b, 1, updates...) })
 	b.Run("update among several processes", func(b *testing.B) {
