@@ -29,53 +29,57 @@ func (f *fleet) version(id int64) int64 {
 
 // The write never returned, yet readers must follow the database, or the row would be stale at rest.
 func TestKillingAWriterAroundItsCommitLeavesNothingStale(t *testing.T) {
-	each(t, servers, func(t *testing.T, kind string) {
-		f, _ := onRedis(t, kind)
-		f.inDoubt = 1
-		f.start()
-		f.awaitHits()
-		f.run(faultTime) // caches every item
-		kill := func(id int64, at string, want int64, changes ...func(*spec)) {
-			_, call := f.spring(Trap{id, at, syscall.SIGKILL}, changes...)
-			require.Error(t, (<-call.Done).Error)
-			require.Equal(t, want, f.version(id))
-			if changes != nil {
-				time.Sleep(viewTTL) // which the writer would have waited
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		each(t, servers, func(t *testing.T, kind string) {
+			f, _ := onRedis(t, kind)
+			f.inDoubt = 1
+			set(f).start()
+			f.awaitHits()
+			f.run(faultTime) // caches every item
+			kill := func(id int64, at string, want int64, changes ...func(*spec)) {
+				_, call := f.spring(Trap{id, at, syscall.SIGKILL}, changes...)
+				require.Error(t, (<-call.Done).Error)
+				require.Equal(t, want, f.version(id))
+				if changes != nil {
+					time.Sleep(viewTTL) // which the writer would have waited
+				}
+				raise(&f.ledger.items[id].returned, want)
+				f.run(time.Second)
 			}
-			raise(&f.ledger.items[id].returned, want)
-			f.run(time.Second)
-		}
-		kill(1, updated, 0)
-		kill(5, apptest.Commit, 0)
-		kill(9, apptest.Committed, 1)
-		f.run(faultTime)
-		kill(13, apptest.Committed, 1, func(s *spec) { s.Store = "" }) // it cannot reach the store
-		f.awaitHits()
-		f.setWriting(true, f.members...)
-		f.awaitHits()
-		f.finish()
+			kill(1, updated, 0)
+			kill(5, apptest.Commit, 0)
+			kill(9, apptest.Committed, 1)
+			f.run(faultTime)
+			kill(13, apptest.Committed, 1, func(s *spec) { s.Store = "" }) // it cannot reach the store
+			f.awaitHits()
+			f.setWriting(true, f.members...)
+			f.awaitHits()
+			f.finish()
+		})
 	})
 }
 
 func TestAWriterThatIsStoppedForLongerThanItsFenceLeavesNothingStale(t *testing.T) {
-	t.Parallel()
-	for at, kind := range map[string]string{apptest.Commit: testenv.Postgres, apptest.Committed: testenv.MySQL} {
-		t.Run(at, func(t *testing.T) {
-			f, _ := onRedis(t, kind)
-			f.start()
-			f.awaitHits()
-			writer, call := f.spring(Trap{1, at, syscall.SIGSTOP})
-			var status syscall.WaitStatus
-			_, err := syscall.Wait4(writer.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
-			require.NoError(t, err)
-			f.run(fenceTime + faultTime)
-			f.signal(writer, syscall.SIGCONT)
-			require.NoError(t, (<-call.Done).Error)
-			f.run(faultTime)
-			f.awaitHits()
-			f.finish()
-		})
-	}
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		t.Parallel()
+		for at, kind := range map[string]string{apptest.Commit: testenv.Postgres, apptest.Committed: testenv.MySQL} {
+			t.Run(at, func(t *testing.T) {
+				f, _ := onRedis(t, kind)
+				set(f).start()
+				f.awaitHits()
+				writer, call := f.spring(Trap{1, at, syscall.SIGSTOP})
+				var status syscall.WaitStatus
+				_, err := syscall.Wait4(writer.cmd.Process.Pid, &status, syscall.WUNTRACED, nil)
+				require.NoError(t, err)
+				f.run(fenceTime + faultTime)
+				f.signal(writer, syscall.SIGCONT)
+				require.NoError(t, (<-call.Done).Error)
+				f.run(faultTime)
+				f.awaitHits()
+				f.finish()
+			})
+		}
+	})
 }
 
 // The others forget the stopped process, and it wakes with a full cache and an old view.

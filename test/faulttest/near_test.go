@@ -17,6 +17,13 @@ func (f *fleet) nearby() *fleet {
 	return f
 }
 
+// eitherWay runs a test of a fleet on Redis without copies and with them. It passes each new fleet through set.
+func eitherWay(t *testing.T, test func(t *testing.T, set func(*fleet) *fleet)) {
+	t.Parallel()
+	t.Run("shared", func(t *testing.T) { test(t, func(f *fleet) *fleet { return f }) })
+	t.Run("local", func(t *testing.T) { test(t, (*fleet).nearby) })
+}
+
 // requireCopies checks that the items have copies, so that the fleet has tested them.
 func (f *fleet) requireCopies() {
 	var owner string

@@ -57,28 +57,32 @@ func (f *fleet) behindProxy(redis *testenv.Server, changes ...func(*spec)) *test
 }
 
 func TestAFleetOutlivesAFaultOfRedis(t *testing.T) {
-	t.Parallel()
-	for i, named := range redisFaults(nil, nil, nil) {
-		t.Run(named.name, func(t *testing.T) {
-			f, redis := onRedis(t, servers[i%len(servers)])
-			proxy := f.launch(1).behindProxy(redis)
-			c := redisFaults(f, redis, proxy)[i]
-			f.suffer(c.name, c.cause, c.repair)
-			f.run(faultTime)
-			f.finish()
-		})
-	}
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		t.Parallel()
+		for i, named := range redisFaults(nil, nil, nil) {
+			t.Run(named.name, func(t *testing.T) {
+				f, redis := onRedis(t, servers[i%len(servers)])
+				proxy := set(f).launch(1).behindProxy(redis)
+				c := redisFaults(f, redis, proxy)[i]
+				f.suffer(c.name, c.cause, c.repair)
+				f.run(faultTime)
+				f.finish()
+			})
+		}
+	})
 }
 
 // The reader notices nothing wrong with its store, and has only the database to tell it.
 func TestAReaderHearsOfAWriterThatAloneIsCutOff(t *testing.T) {
-	f, redis := onRedis(t, testenv.Postgres)
-	f.start()
-	f.awaitHits()
-	proxy := f.behindProxy(redis, onlyWrites)
-	f.suffer("cut off from the writer", proxy.Cut, proxy.Restore)
-	f.run(faultTime)
-	f.finish()
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		f, redis := onRedis(t, testenv.Postgres)
+		set(f).start()
+		f.awaitHits()
+		proxy := f.behindProxy(redis, onlyWrites)
+		f.suffer("cut off from the writer", proxy.Cut, proxy.Restore)
+		f.run(faultTime)
+		f.finish()
+	})
 }
 
 func TestAFleetStartsWhileItsStoreIsDown(t *testing.T) {
@@ -92,47 +96,55 @@ func TestAFleetStartsWhileItsStoreIsDown(t *testing.T) {
 
 // The replica is promoted without the last invalidations, and the old master keeps answering for a while.
 func TestAFleetOutlivesASentinelFailover(t *testing.T) {
-	t.Parallel()
-	sentinel := testenv.StartSentinel(t)
-	f := newFleet(t, testenv.NewDatabase(t, testenv.Postgres), sentinel.URL).launch(2)
-	f.suffer("failover", func() {
-		sentinel.Replica.Freeze()
-		testenv.Redis(t, sentinel.Master, "CLIENT", "KILL", "TYPE", "replica")
-		f.run(time.Second)
-		sentinel.Replica.Thaw()
-		sentinel.Failover()
-	}, nothing)
-	f.suffer("failover from a dead master", func() {
-		sentinel.AwaitReplica()
-		sentinel.Master.Kill()
-	}, sentinel.Failover)
-	f.finish()
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		t.Parallel()
+		sentinel := testenv.StartSentinel(t)
+		f := set(newFleet(t, testenv.NewDatabase(t, testenv.Postgres), sentinel.URL)).launch(2)
+		f.suffer("failover", func() {
+			sentinel.Replica.Freeze()
+			testenv.Redis(t, sentinel.Master, "CLIENT", "KILL", "TYPE", "replica")
+			f.run(time.Second)
+			sentinel.Replica.Thaw()
+			sentinel.Failover()
+		}, nothing)
+		f.suffer("failover from a dead master", func() {
+			sentinel.AwaitReplica()
+			sentinel.Master.Kill()
+		}, sentinel.Failover)
+		f.finish()
+	})
 }
 
 func onCluster(t *testing.T, kind string) (*fleet, *testenv.Cluster) {
 	t.Parallel()
 	cluster := testenv.StartCluster(t)
-	return newFleet(t, testenv.NewDatabase(t, kind), cluster.URL).launch(2), cluster
+	return newFleet(t, testenv.NewDatabase(t, kind), cluster.URL), cluster
 }
 
 func TestAFleetOutlivesTheLossOfAClusterNode(t *testing.T) {
-	f, cluster := onCluster(t, testenv.MySQL)
-	node := cluster.Owner(cluster.UsedSlots()[0])
-	f.suffer("node lost", node.Kill, node.Restart)
-	f.run(faultTime)
-	f.finish()
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		f, cluster := onCluster(t, testenv.MySQL)
+		set(f).launch(2)
+		node := cluster.Owner(cluster.UsedSlots()[0])
+		f.suffer("node lost", node.Kill, node.Restart)
+		f.run(faultTime)
+		f.finish()
+	})
 }
 
 func TestAFleetOutlivesMovingSlots(t *testing.T) {
-	f, cluster := onCluster(t, testenv.MariaDB)
-	f.suffer("slots moved", func() {
-		for _, slot := range cluster.UsedSlots()[:4] {
-			next := (slices.Index(cluster.Masters, cluster.Owner(slot)) + 1) % len(cluster.Masters)
-			cluster.MoveSlot(slot, cluster.Masters[next], func() { f.run(0) })
-		}
-	}, nothing)
-	f.run(faultTime)
-	f.finish()
+	eitherWay(t, func(t *testing.T, set func(*fleet) *fleet) {
+		f, cluster := onCluster(t, testenv.MariaDB)
+		set(f).launch(2)
+		f.suffer("slots moved", func() {
+			for _, slot := range cluster.UsedSlots()[:4] {
+				next := (slices.Index(cluster.Masters, cluster.Owner(slot)) + 1) % len(cluster.Masters)
+				cluster.MoveSlot(slot, cluster.Masters[next], func() { f.run(0) })
+			}
+		}, nothing)
+		f.run(faultTime)
+		f.finish()
+	})
 }
 
 func TestAFleetOutlivesAMemcachedNodeThatLeavesAndReturns(t *testing.T) {
