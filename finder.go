@@ -15,6 +15,8 @@ import (
 // hottest paths: make it once, and share it between goroutines.
 type Finder[T any] struct{ finder *serve.Finder }
 
+var errNoFinder = errors.New("kasket: a Finder must come from NewFinder")
+
 // NewFinder returns a Finder by the given columns or fields, or by the primary
 // key if there are none. It keeps db as it is now, with its conditions, clauses,
 // logger and transaction. db must have the plugin. As with any query, rows are
@@ -43,6 +45,9 @@ func NewFinder[T any](db *gorm.DB, columns ...string) (*Finder[T], error) {
 // A hit skips GORM's chain of callbacks unless that has work to do: an AfterFind
 // hook, another plugin's query callback, or conditions, scopes or preloads on db.
 func (f *Finder[T]) First(ctx context.Context, values ...any) (T, error) {
+	if f == nil || f.finder == nil {
+		return *new(T), errNoFinder
+	}
 	row, err := f.finder.First(ctx, values)
 	return *row.(*T), err
 }
@@ -51,6 +56,9 @@ func (f *Finder[T]) First(ctx context.Context, values ...any) (T, error) {
 // gives for IN. For several columns each element is a slice with one value for each.
 // Values without a row are left out, and the rows are not in the order of the values.
 func (f *Finder[T]) Find(ctx context.Context, values any) ([]T, error) {
+	if f == nil || f.finder == nil {
+		return nil, errNoFinder
+	}
 	rows := []T{}
 	err := f.finder.Find(ctx, &rows, values)
 	return rows, err

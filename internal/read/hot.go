@@ -35,8 +35,8 @@ func (r *run) usesHot() bool {
 // hotKey returns the key of one value's entry.
 func (r *run) hotKey(ctx context.Context, tuple int) (key hot.Key, ok bool) {
 	g, text, ok := r.guardOf(ctx, tuple, r.query.keyRoom[:0])
-	// The question tells neither the database nor the index's line.
-	return hot.NewKey(r.asked, r.plan.table.spaceHash^g.ID(), text), ok
+	// The guard follows the index's line, which the question does not.
+	return hot.NewKey(r.asked, r.plan.table.hotScope^g.ID(), text), ok
 }
 
 // hotList is room for reading a list of values.

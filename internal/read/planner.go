@@ -30,11 +30,13 @@ type planner struct {
 
 // table is a declared table as one session reads it.
 type table struct {
-	declared  *declare.Table
-	rowName   string
-	space     guard.Space
-	spaceHash uint64
-	client    *guard.Client
+	declared *declare.Table
+	rowName  string
+	space    guard.Space
+	// hotScope sets its hot entries apart from those of other tables, and of other pools,
+	// whose watches are on a log that this one's lease says nothing of.
+	hotScope uint64
+	client   *guard.Client
 	// watched is the client's store, if its keys can be watched.
 	watched watchable
 	tally   *monitor.Tally
@@ -145,18 +147,18 @@ func (r *Reader) tableOf(declared *declare.Table, session *catalog.Session) *tab
 	space, client := r.database.Space(rowName), r.config.ClientOf(&declared.Policy)
 	watched, _ := client.Store.(watchable)
 	t, _ := r.planner.tables.SetIfAbsent(key, &table{
-		declared:  declared,
-		rowName:   rowName,
-		space:     space,
-		spaceHash: xxh3.HashString(string(space)),
-		client:    client,
-		watched:   watched,
-		tally:     r.config.Monitor.Tally(rowName),
-		isLocal:   r.config.isLocal(&declared.Policy),
-		salt:      salt,
-		session:   *session,
-		key:       keyIndexOf(declared),
-		members:   memberColumnsOf(declared, session.Dialect, salt),
+		declared: declared,
+		rowName:  rowName,
+		space:    space,
+		hotScope: xxh3.HashStringSeed(string(space), r.id),
+		client:   client,
+		watched:  watched,
+		tally:    r.config.Monitor.Tally(rowName),
+		isLocal:  r.config.isLocal(&declared.Policy),
+		salt:     salt,
+		session:  *session,
+		key:      keyIndexOf(declared),
+		members:  memberColumnsOf(declared, session.Dialect, salt),
 	})
 	return t
 }

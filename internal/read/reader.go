@@ -12,6 +12,7 @@ package read
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -137,6 +138,7 @@ func (c *Config) StoreFailed(ctx context.Context, rowName string, began clock.In
 
 // Reader answers reads on one database. It is safe for concurrent use.
 type Reader struct {
+	id       uint64
 	config   *Config
 	database Database
 	keys     Keys
@@ -155,6 +157,6 @@ type Reader struct {
 func NewReader(config *Config, database Database, keys Keys) *Reader {
 	return &Reader{
 		config: config, database: database, keys: keys, checker: guard.Checker{Stores: config.Stores, Epochs: database},
-		planner: newPlanner(), descriptions: newDescriptions(), times: timesOf(keys.Driver()),
+		id: rand.Uint64(), planner: newPlanner(), descriptions: newDescriptions(), times: timesOf(keys.Driver()),
 	}
 }

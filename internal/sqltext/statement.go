@@ -71,6 +71,7 @@ func Parse(d Dialect, sql string) *Statement {
 		return s
 	}
 	l := lex(d, sql)
+	l.odd = l.odd || l.skipsAnArgument()
 	s.Params = l.params
 	s.Shape = l.shape()
 	parts := slices.DeleteFunc(l.tokens.split(";"), func(ts tokens) bool { return len(ts) == 0 })
@@ -94,6 +95,13 @@ func Parse(d Dialect, sql string) *Statement {
 		}
 	}
 	return s
+}
+
+// skipsAnArgument reports whether one has no placeholder. The server refuses that, which a hit would not.
+func (l *lexer) skipsAnArgument() bool {
+	used := l.tokens.params()
+	slices.Sort(used)
+	return len(slices.Compact(used)) < l.params
 }
 
 // hasStraySemicolon reports whether a semicolon does not end the text. Servers and

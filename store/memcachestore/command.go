@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -82,6 +83,20 @@ func (cmd *command) appendTo(request []byte) ([]byte, error) {
 	return append(request, "\r\n"...), nil
 }
 
+const (
+	stored, notFound = "STORED\r\n", "NOT_FOUND\r\n"
+	// The limit is the server's, where -I sets it. It skips such a value.
+	tooLarge = "SERVER_ERROR object too large for cache\r\n"
+)
+
+// outcomes lists the replies to a write that are no error.
+var outcomes = map[verb][]string{
+	set:            {stored, tooLarge},
+	add:            {stored, "NOT_STORED\r\n", tooLarge},
+	compareAndSwap: {stored, "EXISTS\r\n", notFound},
+	remove:         {"DELETED\r\n", notFound},
+}
+
 func (cmd *command) readReply(replies *bufio.Reader) error {
 	if cmd.verb == gets || cmd.verb == getAndTouch {
 		return readValues(replies, cmd.items)
@@ -90,18 +105,10 @@ func (cmd *command) readReply(replies *bufio.Reader) error {
 	if err != nil {
 		return err
 	}
-	switch string(line) {
-	case "STORED\r\n":
-		cmd.stored = true
-	case "NOT_STORED\r\n", "EXISTS\r\n", "NOT_FOUND\r\n", "DELETED\r\n":
-	case "SERVER_ERROR object too large for cache\r\n":
-		// The limit is the server's, where -I sets it. It has skipped the value.
-		if cmd.verb == compareAndSwap {
-			return unexpected(line)
-		}
-	default:
+	if !slices.Contains(outcomes[cmd.verb], string(line)) {
 		return unexpected(line)
 	}
+	cmd.stored = string(line) == stored
 	return nil
 }
 
@@ -145,7 +152,8 @@ func parseValueLine(line []byte) (key []byte, size int, casID uint64, ok bool) {
 
 func readValue(replies *bufio.Reader, size int) (string, error) {
 	var value strings.Builder
-	value.Grow(size)
+	const usualLimit = 1 << 20
+	value.Grow(min(size, usualLimit))
 	for value.Len() < size {
 		part, err := replies.Peek(min(size-value.Len(), bufferSize))
 		if err != nil {
@@ -154,6 +162,9 @@ func readValue(replies *bufio.Reader, size int) (string, error) {
 		value.Write(part)
 		_, _ = replies.Discard(len(part)) // they are in the buffer
 	}
-	_, err := replies.Discard(len("\r\n"))
+	end, err := replies.ReadSlice('\n')
+	if err == nil && string(end) != "\r\n" {
+		err = errMalformedReply
+	}
 	return value.String(), err
 }

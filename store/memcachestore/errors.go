@@ -15,6 +15,8 @@ var (
 	errClosed  = errors.New("memcachestore: closed")
 	errChanged = errors.New("the server was restarted or replaced")
 	errNoCAS   = unsuitable("it runs with CAS disabled; start it without -C")
+
+	errMalformedReply = errors.New("malformed reply")
 )
 
 // lastingRefusals begin the replies that come again until someone changes the server.
@@ -41,7 +43,7 @@ func unexpected(reply []byte) error {
 	if strings.HasPrefix(line, "SERVER_ERROR ") || strings.HasPrefix(line, "CLIENT_ERROR ") {
 		return errors.New(strings.TrimSpace(line))
 	}
-	return errors.New("malformed reply")
+	return errMalformedReply
 }
 
 // describe names the server in err, which may be nil, and marks what kind of failure it is.

@@ -91,7 +91,7 @@ func (it *item) answers(check uint64, now time.Duration) bool {
 	return it.check == check && now < it.deadline
 }
 
-func (s *items) isCrowded() bool { return s.used.Load() >= s.maxBytes/2 }
+func (s *items) isCrowded() bool { return s.used.Load() >= (s.maxBytes-s.lent.Load())/2 }
 
 func (s *items) get(key string, now time.Duration) (string, bool) {
 	slot, check := s.hash(key)

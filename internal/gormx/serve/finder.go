@@ -89,10 +89,12 @@ func (f *Finder) Find(ctx context.Context, dest, list any) error {
 		return f.misused("Find takes a slice of values, not a %T", list)
 	}
 	in := clause.IN{Column: f.columns[0], Values: elementsOf(list)}
-	if len(in.Values) == 0 {
+	switch {
+	case len(in.Values) == 0 && ctx != nil:
+		return ctx.Err()
+	case len(in.Values) == 0:
 		return nil
-	}
-	if len(f.columns) > 1 {
+	case len(f.columns) > 1:
 		in.Column = f.columns
 	}
 	for i, value := range in.Values {

@@ -52,7 +52,7 @@ func mock(t *testing.T, replies map[string]string) string {
 	return l.Addr().String()
 }
 
-func TestReviewAClaimedSizeIsNotAllocated(t *testing.T) {
+func TestAClaimedSizeIsNotAllocated(t *testing.T) {
 	s := open(t, mock(t, map[string]string{"gets": "VALUE k 0 2147483647 1\r\nv"}))
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -62,7 +62,7 @@ func TestReviewAClaimedSizeIsNotAllocated(t *testing.T) {
 	require.Less(t, (after.TotalAlloc-before.TotalAlloc)>>20, uint64(64), "MiB allocated")
 }
 
-func TestReviewOddRepliesAreErrors(t *testing.T) {
+func TestOddRepliesAreErrors(t *testing.T) {
 	const fence = "VALUE k 0 20 1\r\n" + `[{"w":"dw==","t":1}]` + "\r\nEND\r\n"
 	type replies = map[string]string
 	for name, c := range map[string]struct {
@@ -94,7 +94,7 @@ func TestReviewOddRepliesAreErrors(t *testing.T) {
 }
 
 // The server refuses such a value before it has all been sent.
-func TestReviewAConnectionServesOnAfterARefusedValue(t *testing.T) {
+func TestAConnectionServesOnAfterARefusedValue(t *testing.T) {
 	s := open(t, testenv.StartMemcached(t).Addr)
 	large := strings.Repeat("delete kept\r\n", 600_000)
 	do(t, s, store.Op{Kind: store.Set, Key: "kept", Value: "v", TTL: time.Minute})

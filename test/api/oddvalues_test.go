@@ -21,14 +21,15 @@ import (
 	m "github.com/kasket-go/kasket/testmodels"
 )
 
-func TestReviewFinderTakesOddValuesAsGORMDoes(t *testing.T) {
+func TestAFinderTakesOddValuesAsGORMDoes(t *testing.T) {
 	type named string
 	on(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
 		for _, name := range []string{"id", "slug"} {
 			f, column := finderOf[m.Post](a, a.DB, name), clause.Column{Table: clause.CurrentTable, Name: name}
 			for _, value := range []any{
-				1, int8(1), uint64(math.MaxUint64), 1.0, 1.5, math.NaN(), true, "", "1", "01", " 1", "p1", "P1", "p1 ", "a\x00",
+				1, int8(1), uint64(math.MaxUint64), 1.0, 1.5, math.NaN(), true,
+				"", "1", "01", " 1", "p1", "P1", "p1 ", "a\x00",
 				named("p1"), []byte("p1"), []byte{}, []byte(nil), json.RawMessage("1"), time.Unix(1, 0), time.Second,
 				(*uuid.UUID)(nil), (*sql.NullInt64)(nil), &sql.NullInt64{Int64: 1, Valid: true}, sql.NullInt64{},
 				sql.NullString{String: "p1", Valid: true}, struct{}{}, map[string]int{}, new(new(1)), uintptr(1),
@@ -43,14 +44,15 @@ func TestReviewFinderTakesOddValuesAsGORMDoes(t *testing.T) {
 					got, err := f.First(t.Context(), value)
 					assert.Equal(t, fmt.Sprint(want.ID, wantErr), fmt.Sprint(got.ID, err), "First %s %#v", name, value)
 					all, err := f.Find(t.Context(), []any{value, value})
-					assert.Equal(t, fmt.Sprint(len(wantAll), wantAllErr), fmt.Sprint(len(all), err), "Find %s %#v", name, value)
+					assert.Equal(t, fmt.Sprint(len(wantAll), wantAllErr), fmt.Sprint(len(all), err),
+						"Find %s %#v", name, value)
 				}
 			}
 		}
 	}, testenv.SQLite, testenv.Postgres, testenv.MariaDB)
 }
 
-func TestReviewFindOfNothingIsLikeGORMs(t *testing.T) {
+func TestFindOfNothingIsLikeGORMs(t *testing.T) {
 	a := newBlog(t, testenv.NewDatabase(t, testenv.SQLite))
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
@@ -58,21 +60,26 @@ func TestReviewFindOfNothingIsLikeGORMs(t *testing.T) {
 	assert.Equal(t, a.Plain.WithContext(cancelled).Find(&[]m.Post{}, "id IN ?", []int{}).Error, err)
 }
 
-func TestReviewAFinderThatWasNeverMadeGivesAnError(t *testing.T) {
+func TestAFinderThatWasNeverMadeGivesAnError(t *testing.T) {
 	var f kasket.Finder[m.Post]
-	assert.NotPanics(t, func() { _, _ = f.First(t.Context(), 1) })
+	_, err := f.First(t.Context(), 1)
+	assert.ErrorContains(t, err, "NewFinder")
+	_, err = f.Find(t.Context(), []int{1})
+	assert.ErrorContains(t, err, "NewFinder")
 }
 
-func TestReviewListsInExpressionsBuildAsGORMDoes(t *testing.T) {
+func TestListsInExpressionsBuildAsGORMDoes(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
 		for range 2 {
 			for _, c := range [][]any{
-				{"id IN ?", []int{1, 2}}, {"id IN ?", []int{3}}, {"id IN ?", 3}, {"id IN (?)", 3}, {"id IN (?)", []int{3}},
-				{"id IN ?", []int{}}, {"id IN ?", []string{"1", "4"}}, {"id IN ?", []uint64{2, 2}}, {"id = ?", []int{1}},
-				{"id IN ? AND blog_id IN ?", []int{1, 2}, []int{1}}, {"id IN ? AND blog_id IN ?", []int{1}, []int{2, 1}},
-				{"id IN ? AND blog_id IN ?", []int{1, 1}},
-				{"(id, blog_id) = ?", []int{1, 1}}, {"(id, blog_id) = ?", []int{4, 2}}, {"slug = '?' OR id IN ?", []int{1}},
+				{"id IN ?", []int{1, 2}}, {"id IN ?", []int{3}}, {"id IN ?", 3}, {"id IN (?)", 3},
+				{"id IN (?)", []int{3}}, {"id IN ?", []int{}},
+				{"id IN ?", []string{"1", "4"}}, {"id IN ?", []uint64{2, 2}}, {"id = ?", []int{1}},
+				{"id IN ? AND blog_id IN ?", []int{1, 2}, []int{1}},
+				{"id IN ? AND blog_id IN ?", []int{1}, []int{2, 1}}, {"id IN ? AND blog_id IN ?", []int{1, 1}},
+				{"(id, blog_id) = ?", []int{1, 1}}, {"(id, blog_id) = ?", []int{4, 2}},
+				{"slug = '?' OR id IN ?", []int{1}},
 			} {
 				a.Same(somePosts(func(db *gorm.DB, dest *[]m.Post) *gorm.DB {
 					return db.Order("id").Limit(3).Offset(0).Find(dest, c...)
@@ -82,7 +89,7 @@ func TestReviewListsInExpressionsBuildAsGORMDoes(t *testing.T) {
 	}, testenv.SQLite, testenv.Postgres)
 }
 
-func TestReviewASurplusArgumentFailsAsInGORM(t *testing.T) {
+func TestASurplusArgumentFailsAsInGORM(t *testing.T) {
 	a := newBlog(t, testenv.NewDatabase(t, testenv.Postgres))
 	a.Warm(post(1))
 	a.Same(apptest.First[m.Post]("id = ?", 1, 2))
@@ -102,10 +109,11 @@ type crate struct {
 	Written string `gorm:"->:false;<-:create"`
 }
 
-func TestReviewDecodedRowsOfOddFields(t *testing.T) {
+func TestDecodedRowsOfOddFields(t *testing.T) {
 	on(t, func(t *testing.T, d database) {
 		a := apptest.New(t, d, &crate{})
-		inner := crateInner{Blob: new([]byte("abc")), Empty: []byte{}, When: &sql.NullTime{Time: time.Now(), Valid: true}}
+		when := &sql.NullTime{Time: time.Now(), Valid: true}
+		inner := crateInner{Blob: new([]byte("abc")), Empty: []byte{}, When: when}
 		a.Must(a.Plain.Create([]crate{{Outer: inner, Written: "w"}, {}}))
 		f := finderOf[crate](a, a.DB)
 		for range 6 {
