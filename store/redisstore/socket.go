@@ -18,13 +18,14 @@ type socket struct {
 	done chan struct{}
 }
 
-// Write first lets the callers that are ready to run queue their commands, so
+// Write then lets the callers that are ready to run queue their commands, so
 // that they share the next system call. rueidis alone sends them almost one by one.
 func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.raw.Write(p)
 	if s.mode == pipelined {
 		s.turn.Yield()
 	}
-	return s.raw.Write(p)
+	return n, err
 }
 
 func (s *socket) Close() error {

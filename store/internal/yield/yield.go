@@ -1,5 +1,5 @@
-// Package yield lets a goroutine that is about to send a request step aside, so
-// that callers who are ready to run can add theirs to it.
+// Package yield lets a goroutine that sends requests step aside, so that
+// callers who are ready to run can add theirs to the next.
 package yield
 
 import (
