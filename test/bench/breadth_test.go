@@ -2,10 +2,10 @@ package bench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -121,25 +121,31 @@ var reads = []struct {
 // BenchmarkReads measures hits through the other interfaces, and misses.
 func BenchmarkReads(b *testing.B) {
 	plain := withShapes(b, newApp(b, testenv.Postgres, "PostgreSQL"))
-	local := withShapes(b, newApp(b, testenv.Postgres, "in-process")).with(b, kasket.Config{}).warm(b)
-	remote := withShapes(b, newApp(b, testenv.Postgres, "Redis")).with(b, kasket.Config{Store: openRedis(b)}).warm(b)
+	cached := func(name string, cfg kasket.Config) app {
+		return withShapes(b, newApp(b, testenv.Postgres, name)).with(b, cfg).heat(b)
+	}
+	remote := cached("Redis", kasket.Config{Store: openRedis(b)})
+	apps := []app{
+		plain, cached("in-process", kasket.Config{}), remote,
+		cached("Local", kasket.Config{Store: openRedis(b), Local: true}),
+	}
 	for _, read := range reads {
 		b.Run(read.name, func(b *testing.B) {
 			// Random draws reach nearly all of the few keys; the lists are warm already.
 			if !strings.HasSuffix(read.name, " ids") {
 				r := rand.New(rand.NewPCG(0, 0))
-				for range 8 * few {
-					require.NoError(b, errors.Join(read.work(local.db, r), read.work(remote.db, r)))
+				for _, a := range slices.Repeat(apps[1:], 8*few) {
+					require.NoError(b, read.work(a.db, r))
 				}
 			}
-			raceHits(b, 1, remote, each(read.work, plain, local, remote)...)
+			raceHits(b, 1, remote, each(read.work, apps...)...)
 		})
 	}
 	var absent atomic.Int64
 	miss := func(db *gorm.DB, _ *rand.Rand) error { return db.Find(new(User), rows+absent.Add(1)).Error }
-	b.Run("miss", func(b *testing.B) { race(b, 1, each(miss, plain, local, remote)...) })
+	b.Run("miss", func(b *testing.B) { race(b, 1, each(miss, apps...)...) })
 	missMany := func(db *gorm.DB, r *rand.Rand) error { return byIDs(100)(db.Clauses(kasket.Refresh), r) }
-	b.Run("miss of 100 ids", func(b *testing.B) { race(b, 1, each(missMany, plain, local, remote)...) })
+	b.Run("miss of 100 ids", func(b *testing.B) { race(b, 1, each(missMany, apps...)...) })
 }
 
 var inserted atomic.Int64

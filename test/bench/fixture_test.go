@@ -123,7 +123,7 @@ func (a app) with(b *testing.B, cfg kasket.Config, models ...any) app {
 // cachedApp returns an app with the plugin and a warm cache.
 func cachedApp(b *testing.B, kind, name string, cfg kasket.Config) app {
 	b.Helper()
-	return newApp(b, kind, name).with(b, cfg).warm(b)
+	return newApp(b, kind, name).with(b, cfg).heat(b)
 }
 
 // beside returns another handle on a PostgreSQL app's pool, without the plugin.
@@ -151,6 +151,9 @@ func (a app) warm(b *testing.B) app {
 	}
 	return a
 }
+
+// heat is warm, and then reads each entry so often that a process which can keeps its rows decoded.
+func (a app) heat(b *testing.B) app { return a.warm(b).warm(b).warm(b) }
 
 // settle waits until reads by each index hit, which in a fleet takes about ten seconds.
 func (a app) settle(b *testing.B) app {

@@ -205,7 +205,7 @@ func serveOrders(b *testing.B, encoded string) {
 		apps = append(apps, a)
 	}
 	for _, a := range apps[1:] {
-		a.settle(b).warm(b)
+		a.settle(b).heat(b)
 	}
 	const firstExtraFile = 3
 	orders, outcomes := json.NewDecoder(os.Stdin), json.NewEncoder(os.NewFile(firstExtraFile, "outcomes"))

@@ -146,6 +146,15 @@ func finders(b *testing.B, a app) []contender {
 	}
 }
 
+func finderOfMany(b *testing.B, a app) contender {
+	users, err := kasket.NewFinder[User](a.db)
+	require.NoError(b, err)
+	return contender{"finder", func(r *rand.Rand) error {
+		_, err := users.Find(b.Context(), someIDs(r, 100))
+		return err
+	}}
+}
+
 // raceLocal measures Local on Redis. Two caches stand for two processes, each with its own client.
 func raceLocal(b *testing.B, plain app) {
 	join := func(a app) app {
@@ -156,8 +165,8 @@ func raceLocal(b *testing.B, plain app) {
 	both := []app{join(base.beside(b, base.name)), join(base.beside(b, base.name))}
 	// The second one's claim may end what the first has cached.
 	both[0].hitsEachIndex()
-	both[1].settle(b).warm(b)
-	both[0].settle(b).warm(b)
+	both[1].settle(b).heat(b)
+	both[0].settle(b).heat(b)
 	b.Run("by key", func(b *testing.B) { raceHits(b, 1, both[0], each(byKey, plain, both[0])...) })
 	b.Run("99.9% reads", func(b *testing.B) {
 		var loads []operation
@@ -171,6 +180,7 @@ func raceLocal(b *testing.B, plain app) {
 		)
 		report(b, base.name, "%10.1f%% of reads were hits", 100*hits())
 	})
+	b.Run("update", func(b *testing.B) { race(b, 1, each(update, plain, both[0])...) })
 }
 
 // BenchmarkGoals measures the figures of the README.
@@ -187,8 +197,7 @@ func BenchmarkGoals(b *testing.B) {
 }
 
 func raceInProcess(b *testing.B, plain app) {
-	// Rows are kept decoded from their second hit on.
-	cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{}).warm(b).warm(b)
+	cached := cachedApp(b, testenv.Postgres, "kasket", kasket.Config{})
 	reads, writes := newMemoryFloor(b), newStoreFloor(b, plain, closing(b, memstore.New(memstore.Options{}), nil))
 	chain := noOp(b)
 	hits := func(name string, contenders ...contender) {
@@ -198,7 +207,7 @@ func raceInProcess(b *testing.B, plain app) {
 	hits("finder", slices.Concat(each(byKey, chain), finders(b, cached), []contender{reads.finder()})...)
 	hits("by unique column", each(byEmail, chain, cached, plain)...)
 	hits("20 rows", each(byTeam, plain, cached)...)
-	hits("100 ids", append(each(byIDs(100), plain, cached), reads.byIDs(100))...)
+	hits("100 ids", append(each(byIDs(100), plain, cached), finderOfMany(b, cached), reads.byIDs(100))...)
 	hits("the same 100 ids", each(bySameIDs, plain, cached)...)
 	b.Run("not cached", func(b *testing.B) {
 		// The same database and connection, with and without the plugin.
