@@ -25,22 +25,23 @@ const (
 	// maxProbes is how far from its own slot an entry may be.
 	maxProbes = 16
 	// These are about what an entry and each of its rows take besides their texts.
-	entryOverhead, rowOverhead = 320, 80
+	entryOverhead, rowOverhead = 256, 80
 	// An entry may take at most this part of the memory.
 	largestPart = 64
 )
 
 // Key names an entry.
 type Key struct {
-	question guard.Digest
-	scope    uint64
+	// question has the scope mixed in.
+	question [2]uint64
 	// value is the value's text after its length if that fits, and otherwise its digest.
 	value guard.Digest
 }
 
 // NewKey returns the key of a question about one value. scope stands for all else that sets entries apart.
 func NewKey(question guard.Digest, scope uint64, value []byte) Key {
-	key := Key{question: question, scope: scope}
+	words := binary.LittleEndian
+	key := Key{question: [2]uint64{words.Uint64(question[:]) ^ scope, words.Uint64(question[8:])}}
 	if len(value) < len(key.value) {
 		key.value[0] = byte(len(value))
 		copy(key.value[1:], value)
@@ -51,12 +52,10 @@ func NewKey(question guard.Digest, scope uint64, value []byte) Key {
 	return key
 }
 
-func (k *Key) hash() uint64 {
-	return xxh3.HashSeed(k.value[:], k.scope^binary.LittleEndian.Uint64(k.question[:]))
-}
+func (k *Key) hash() uint64 { return xxh3.HashSeed(k.value[:], k.question[0]) }
 
 // Entry is the rows of one value. It does not change once it is kept. With the rooms,
-// most entries are in one piece, which saves a hit several trips to main memory.
+// most entries are four cache lines in one piece, which saves a hit several trips to main memory.
 type Entry struct {
 	key     Key
 	proof   Proof
