@@ -27,42 +27,33 @@ func (l *lease) covers(moment clock.Instant, t Terms) bool {
 	return l != nil && l.sent >= t.From && moment.Sub(l.sent) < t.Delay*95/100
 }
 
-// momentOf returns the moment that a lease must cover, for a read that has just found so many copies.
-func momentOf(began clock.Instant, copies int) clock.Instant {
-	if copies > 1 {
-		// One of them may be from after a commit that began meanwhile, and a row that moved would show twice.
-		return clock.Now()
-	}
-	return began
-}
-
-// IsLeased is like Confirm for a read that has found the results of [Log.Watch], and checks them next. It never
-// waits. It need not tell the store, because reading another one's log has ended every watch.
-func (t Terms) IsLeased(ctx context.Context, began clock.Instant, watches int) bool {
-	held, moment := t.Log.lease.Load(), momentOf(began, watches)
-	if !t.Allow(began) || !held.covers(moment, t) {
-		return false
-	}
-	t.renewAhead(ctx, held, moment)
-	return true
-}
-
 // Confirm reports whether copies that have been found were all current at one moment since a read began,
 // and which store's log says so. Without a lease it waits for one, which takes no longer than asking the store.
 func (t Terms) Confirm(ctx context.Context, began clock.Instant, copies []*Copy) (storeID string, ok bool) {
-	l, moment := t.Log, momentOf(began, len(copies))
-	held := l.lease.Load()
+	return t.ConfirmWatched(ctx, began, len(copies), func() bool { return t.Log.marks.spare(copies) })
+}
+
+// ConfirmWatched is Confirm for so many results of [Log.Watch]. allHold checks them.
+func (t Terms) ConfirmWatched(
+	ctx context.Context, began clock.Instant, count int, allHold func() bool,
+) (storeID string, ok bool) {
+	moment := began
+	if count > 1 {
+		// One of them may be from after a commit that began meanwhile, and a row that moved would show twice.
+		moment = clock.Now()
+	}
+	held := t.Log.lease.Load()
 	// The read under way may have been sent too early. The one after it cannot have been.
 	const attempts = 2
 	for i := 0; !held.covers(moment, t); i++ {
-		if i == attempts || !l.marks.spare(copies) {
+		if i == attempts || !allHold() {
 			return "", false
 		}
-		held = l.awaitRead(ctx)
+		held = t.Log.awaitRead(ctx)
 	}
 	t.renewAhead(ctx, held, moment)
 	// The marks are looked at after the lease, which is taken only once they have been noted.
-	return held.storeID, l.marks.spare(copies)
+	return held.storeID, allHold()
 }
 
 // Follow comes before new copies are asked for. It waits for the first read of the log, which would drop them.

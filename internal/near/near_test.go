@@ -139,12 +139,3 @@ func TestACopyThatEndsBeforeItIsWatchedNeverHolds(t *testing.T) {
 		require.True(t, watch.Holds())
 	})
 }
-
-func TestSeveralWatchesNeedALeaseThatCoversThePresent(t *testing.T) {
-	play(t, func(t *testing.T, w *world) {
-		began := clock.Now()
-		time.Sleep(delay)
-		require.True(t, w.IsLeased(t.Context(), began, 1))
-		require.False(t, w.IsLeased(t.Context(), began, 2))
-	})
-}

@@ -64,19 +64,24 @@ func (r *run) readHot(ctx context.Context, result *rowset.Result) (found bool) {
 	}
 	key, ok := r.hotKey(ctx, 0)
 	e := r.reader.config.Hot.Find(&key)
-	return ok && e != nil && r.mayTrustProofs(ctx, 1) && r.addProven(result, e)
+	return ok && e != nil && r.areProven(ctx, e) && e.AddTo(result)
 }
 
-// mayTrustProofs comes between finding so many entries and checking them. Those made from copies need a lease.
-func (r *run) mayTrustProofs(ctx context.Context, count int) bool {
-	if terms := r.grant.Near; terms.Log != nil {
-		return terms.IsLeased(ctx, r.query.Began, count)
+// areProven reports whether entries that have all been found were current at one moment.
+func (r *run) areProven(ctx context.Context, entries ...*hot.Entry) bool {
+	epoch, began, terms := r.grant.Epoch, r.query.Began, r.grant.Near
+	allHold := func() bool {
+		return !slices.ContainsFunc(entries, func(e *hot.Entry) bool { return !e.IsProven(epoch, began) })
 	}
-	return r.plan.table.watched != nil
-}
-
-func (r *run) addProven(result *rowset.Result, e *hot.Entry) (added bool) {
-	return e.IsProven(r.grant.Epoch, r.query.Began) && e.AddTo(result)
+	if terms.Log == nil {
+		return allHold()
+	}
+	if !terms.Allow(began) {
+		return false
+	}
+	// The store does not matter: reading another one's log has ended every watch.
+	_, ok := terms.ConfirmWatched(ctx, began, len(entries), allHold)
+	return ok
 }
 
 func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found bool) {
@@ -92,9 +97,8 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 		list.keys = append(list.keys, key)
 	}
 	defer clear(list.entries[:count])
-	// All are found before any is checked, so that all were current at one moment.
 	entries, ok := r.reader.config.Hot.FindAll(list.keys, list.entries)
-	if !ok || !r.mayTrustProofs(ctx, count) {
+	if !ok || !r.areProven(ctx, entries...) {
 		return false
 	}
 	rows := 0
@@ -103,7 +107,7 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 	}
 	result.Rows = slices.Grow(result.Rows, rows)
 	for _, e := range entries {
-		if added := r.addProven(result, e); !added {
+		if added := e.AddTo(result); !added {
 			return false
 		}
 	}
