@@ -99,7 +99,7 @@ type Tier struct {
 type generation struct {
 	// slots is a hash table from which nothing is deleted, so an empty slot ends a search.
 	slots []atomic.Pointer[Entry]
-	// seen holds a part of the hash of keys that have been asked for. It is lossy.
+	// seen has two bits set for each key that has been asked for. As it fills up, more keys pass for seen.
 	seen []atomic.Uint32
 	used atomic.Int64
 }
@@ -180,8 +180,8 @@ func (t *Tier) Admits(key *Key, body string) bool {
 		return false
 	}
 	g, hash := t.withRoom(), key.hash()
-	mark := uint32(hash >> 32)
-	return g.seen[hash&uint64(len(g.seen)-1)].Swap(mark) == mark
+	mark := uint32(1)<<(hash>>32%32) | 1<<(hash>>40%32)
+	return g.seen[hash&uint64(len(g.seen)-1)].Or(mark)&mark == mark
 }
 
 // Keep makes the entry of a body from [rowset.Result.Append], or returns nil if that is malformed.

@@ -33,6 +33,17 @@ func TestAKeyIsAdmittedAtSecondSight(t *testing.T) {
 	require.False(t, tier.Admits(keyOf("a"), strings.Repeat("x", 1<<19)))
 }
 
+// A list is read without its store only if all of its values have entries.
+func TestEveryKeyOfALongListIsAdmitted(t *testing.T) {
+	tier := newTier(1 << 20)
+	for i := range 1000 {
+		tier.Admits(keyOf(fmt.Sprint(i)), "body")
+	}
+	for i := range 1000 {
+		require.True(t, tier.Admits(keyOf(fmt.Sprint(i)), "body"))
+	}
+}
+
 func TestValuesOfEveryLengthStayApart(t *testing.T) {
 	tier := newTier(1 << 20)
 	for length := range 40 {
