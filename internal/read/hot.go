@@ -79,9 +79,8 @@ func (r *run) areProven(ctx context.Context, entries ...*hot.Entry) bool {
 	if !terms.Allow(began) {
 		return false
 	}
-	// The store does not matter: reading another one's log has ended every watch.
-	_, ok := terms.ConfirmWatched(ctx, began, len(entries), allHold)
-	return ok
+	storeID, ok := terms.ConfirmWatched(ctx, began, len(entries), allHold)
+	return ok && r.reader.database.Serves(r.grant.Owner, storeID)
 }
 
 func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found bool) {
@@ -98,7 +97,7 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 	}
 	defer clear(list.entries[:count])
 	entries, ok := r.reader.config.Hot.FindAll(list.keys, list.entries)
-	if !ok || !r.areProven(ctx, entries...) {
+	if !ok {
 		return false
 	}
 	rows := 0
@@ -112,13 +111,15 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 		}
 	}
 	sortRows(result.Rows)
-	// A row that shows twice belongs to two values that the database takes for one.
+	// A value that is listed twice has given the very same rows twice.
+	result.Rows = slices.CompactFunc(result.Rows, func(a, b rowset.Row) bool { return a.Memo == b.Memo })
+	// Any other row that shows twice belongs to two values that the database takes for one, or has moved.
 	for i := 1; i < len(result.Rows); i++ {
 		if result.Rows[i].Key == result.Rows[i-1].Key {
 			return false
 		}
 	}
-	return true
+	return r.areProven(ctx, entries...)
 }
 
 // mergeHot adds a slot's rows to result from its hot entry, which it makes if the slot deserves one.

@@ -130,6 +130,7 @@ func TestHotRowsEndWithTheirEntries(t *testing.T) {
 	everywhere(t, func(t *testing.T, d database) {
 		a := newBlog(t, d)
 		reads := []read{post(1), post(7), slug("p1"), blog(1), blog(2), posts(3, 1, 7), posts(1, 1), feed(1, "live")}
+		reads = append(reads, posts(2, 1, 2, 7, 7), apptest.Find[m.Post]("blog_id IN ?", []int{1, 2, 1}))
 		for _, change := range []func(){
 			func() { a.Must(retitle(a.DB, 1, "new")) },
 			func() { a.Must(a.DB.Model(&m.Post{ID: 1}).Update("blog_id", 2)) },

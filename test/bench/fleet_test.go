@@ -64,7 +64,7 @@ var fleetLoads = []struct {
 	processes, goroutines int
 	on                    func(app) operation
 }{
-	{"seven reads, idle", 1, 1, sevenReads},
+	{"seven reads, serial", 1, 1, sevenReads},
 	{"seven reads", fleetSize, 4, sevenReads},
 	{"seven reads, 1 in 20 writes", fleetSize, 4, requests(someWrites)},
 	{"99.9% reads", fleetSize, 4, func(a app) operation { return mixed(fewWrites, a.read, a.write) }},
