@@ -3,7 +3,7 @@ module github.com/kasket-go/kasket/kasketprom
 go 1.26.0
 
 require (
-	github.com/kasket-go/kasket v0.0.0-20270102180525-d754c1894e42
+	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
 	github.com/prometheus/client_golang v1.21.1
 )
 

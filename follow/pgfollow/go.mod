@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/jackc/pgx/v5 v5.10.0
-	github.com/kasket-go/kasket v0.0.0-20270102180525-d754c1894e42
+	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
 )
 
 require (
