@@ -262,8 +262,9 @@ func relay(t *testing.T, addr string, wrap func(server io.Writer) io.Writer) str
 				return
 			}
 			server, err := net.Dial("tcp", addr)
-			if !assert.NoError(t, err) {
-				return
+			if err != nil {
+				_ = client.Close() // the store's probe may come as the test ends
+				continue
 			}
 			go func() { _, _ = io.Copy(client, server) }()
 			go func() {
