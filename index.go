@@ -84,7 +84,7 @@ func (d *Declaration) Columns(names ...string) *Declaration {
 }
 
 // Local keeps the table in each process's memory even if Config.Store is shared. It stays never
-// stale. With Redis each write then takes about 2 ms longer, which suits a table that has 20 or
+// stale. With Redis each write then takes at least 2 ms longer, which suits a table that has 20 or
 // more reads for each write. With any other store and several processes, each write takes about
 // a second and stops the table's caching for about 12, so the table must be rarely written.
 func (d *Declaration) Local() *Declaration {

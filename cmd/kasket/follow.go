@@ -55,12 +55,7 @@ func sourceOf(url string) (follow.Source, error) {
 	return mysqlfollow.New(config.FormatDSN()), nil
 }
 
-type closingStore interface {
-	store.Store
-	io.Closer
-}
-
-func openStore(url string) (closingStore, error) {
+func openStore(url string) (store.Store, error) {
 	switch {
 	case url == "":
 		return nil, misuse("follow needs the store that the applications share: use --store or KASKET_STORE_URL")

@@ -125,27 +125,25 @@ func (t *Tier) Find(key *Key) *Entry {
 	return e
 }
 
-// FindAll appends the entry of each key to entries, unless one has none.
-func (t *Tier) FindAll(keys []Key, entries []*Entry) (_ []*Entry, ok bool) {
+// FindAll sets entries, which is as long as keys, to the entry of each. It fails if one has none.
+func (t *Tier) FindAll(keys []Key, entries []*Entry) (ok bool) {
 	g := t.present.Load()
 	if g == nil {
-		return nil, false
+		return false
 	}
 	// The loops are short so that the CPU waits for many entries at once. Most are in their own slot.
-	first := len(entries)
 	for i := range keys {
-		entries = append(entries, g.slots[keys[i].hash()&uint64(len(g.slots)-1)].Load())
+		entries[i] = g.slots[keys[i].hash()&uint64(len(g.slots)-1)].Load()
 	}
-	for i, e := range entries[first:] {
+	for i, e := range entries {
 		if e == nil || e.key != keys[i] {
-			_, e = g.find(&keys[i])
-			entries[first+i] = e
+			_, entries[i] = g.find(&keys[i])
 		}
-		if e == nil {
-			return nil, false
+		if entries[i] == nil {
+			return false
 		}
 	}
-	return entries, true
+	return true
 }
 
 // find returns a key's entry, if it has one, and the slot for it.

@@ -95,9 +95,9 @@ func (r *run) readHotList(ctx context.Context, result *rowset.Result) (found boo
 		}
 		list.keys = append(list.keys, key)
 	}
-	defer clear(list.entries[:count])
-	entries, ok := r.reader.config.Hot.FindAll(list.keys, list.entries)
-	if !ok {
+	entries := list.entries[:count]
+	defer clear(entries)
+	if ok := r.reader.config.Hot.FindAll(list.keys, entries); !ok {
 		return false
 	}
 	rows := 0
