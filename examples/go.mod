@@ -3,7 +3,7 @@ module github.com/kasket-go/kasket/examples
 go 1.26.0
 
 require (
-	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
+	github.com/kasket-go/kasket v0.0.0-20270102185917-db4f9dde7781
 	github.com/kasket-go/kasket/kasketprom v0.0.0-00010101000000-000000000000
 	github.com/kasket-go/kasket/test v0.0.0-00010101000000-000000000000
 	github.com/libtnb/sqlite v1.3.0

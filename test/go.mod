@@ -9,7 +9,7 @@ require (
 	github.com/go-sql-driver/mysql v1.11.0
 	github.com/google/uuid v1.6.0
 	github.com/jackc/pgx/v5 v5.10.0
-	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
+	github.com/kasket-go/kasket v0.0.0-20270102185917-db4f9dde7781
 	github.com/kasket-go/kasket/kasketprom v0.0.0-00010101000000-000000000000
 	github.com/libtnb/sqlite v1.3.0
 	github.com/prometheus/client_golang v1.25.0

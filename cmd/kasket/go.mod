@@ -48,10 +48,10 @@ require (
 	github.com/jackc/puddle/v2 v2.2.2 // indirect
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
-	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
-	github.com/kasket-go/kasket/follow/mysqlfollow v0.0.0-20270102181035-f3402d89be7c
-	github.com/kasket-go/kasket/follow/pgfollow v0.0.0-20270102181035-f3402d89be7c
-	github.com/kasket-go/kasket/test v0.0.0-20270102181035-f3402d89be7c
+	github.com/kasket-go/kasket v0.0.0-20270102185917-db4f9dde7781
+	github.com/kasket-go/kasket/follow/mysqlfollow v0.0.0-20270102185917-db4f9dde7781
+	github.com/kasket-go/kasket/follow/pgfollow v0.0.0-20270102185917-db4f9dde7781
+	github.com/kasket-go/kasket/test v0.0.0-20270102185917-db4f9dde7781
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect

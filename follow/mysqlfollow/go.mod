@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/go-mysql-org/go-mysql v1.17.1
 	github.com/go-sql-driver/mysql v1.11.0
-	github.com/kasket-go/kasket v0.0.0-20270102181035-f3402d89be7c
+	github.com/kasket-go/kasket v0.0.0-20270102185917-db4f9dde7781
 )
 
 require (
